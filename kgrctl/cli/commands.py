@@ -1,0 +1,98 @@
+"""Turn stages and plain functions into commands that keep the command-line contract."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from inspect import Parameter, Signature, signature
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ..config import Option, flag, options
+from ..errors import UserError
+from ..runner import run
+from ..stage import Stage
+from ..store import Workspace
+from .output import Report, describe, plain
+
+
+def _parameter(name: str, kind: Any, info: Any, default: Any = None) -> Parameter:
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
+    )
+
+
+def _flag(name: str, kind: Any, help: str, default: Any = None, **details: Any) -> Parameter:
+    return _parameter(name, kind, typer.Option(flag(name), help=help, **details), default)
+
+
+def command(function: Callable[..., Report]) -> Callable[..., None]:
+    """Give `function(workspace, ...)` the flags --workspace and --json, and print its report."""
+
+    def invoke(**arguments: Any) -> None:
+        as_json, root = arguments.pop("json"), arguments.pop("workspace")
+        try:
+            with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+                report = function(workspace=Workspace(root), **arguments)
+        except UserError as error:
+            _fail(str(error), as_json)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), as_json)
+        print(json.dumps(report.data, indent=2) if as_json else report.text)
+
+    own = signature(function, eval_str=True).parameters
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own.values() if p.name != "workspace"]
+    where = "Where results are kept. [default: $KGRCTL_HOME, else ./.kgrctl]"
+    parameters.append(_flag("workspace", Path | None, where, metavar="DIR"))
+    parameters.append(_flag("json", bool, "Print one JSON document.", False))
+    return _signed(invoke, parameters, function.__doc__)
+
+
+def stage_command(stage: Stage) -> Callable[..., Report]:
+    def invoke(**arguments: Any) -> Report:
+        result = run(stage.name, **arguments)
+        state = "cached" if result.cached else f"{result.artifact.manifest['seconds']:.1f} s"
+        title = plain(f"{result.name}  {result.artifact.id}  ({state})")
+        return Report(result.json(), f"{title}\n{describe(result.artifact.results)}")
+
+    required = Parameter.empty
+    if stage.locate:
+        about = typer.Argument(help="A registered name, a folder of splits or a file of triples.")
+        parameters = [_parameter("source", str, about, required)]
+    else:
+        parameters = [_flag("data", str, "A prepared or registered name, or a path.", required)]
+    for each in stage.inputs:
+        default = None if each.made_by else required
+        parameters.append(_flag(each.role, str | None, each.help, default))
+    parameters.append(_flag("name", str | None, "What to call the result."))
+    parameters += map(_option, options(stage.config).values())
+    parameters.append(_flag("config", Path | None, "A TOML file of options; flags beat it."))
+    parameters.append(_flag("force", bool, "Run even if the result is cached.", False))
+    return _signed(invoke, parameters, stage.help)
+
+
+def _option(option: Option) -> Parameter:
+    """A flag that is None unless given, so that the file and the preset can fill it."""
+    name = flag(option.name)
+    spelling = f"{name}/--no-{name[2:]}" if option.kind is bool else name
+    default = "" if option.default is None else f" [default: {str(option.default).lower()}]"
+    choices = f"[{'|'.join(option.choices)}]" if option.choices else None
+    info = typer.Option(spelling, help=option.help + default, metavar=choices, show_default=False)
+    return _parameter(option.name, option.kind | None, info)
+
+
+def _signed(function: Any, parameters: list[Parameter], help: str | None) -> Any:
+    function.__signature__, function.__doc__ = Signature(parameters), help
+    function.__annotations__ = {p.name: p.annotation for p in parameters}
+    return function
+
+
+def _fail(message: str, as_json: bool) -> NoReturn:
+    print(f"Error: {plain(message)}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": message}))
+    raise typer.Exit(2)

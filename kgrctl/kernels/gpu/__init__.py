@@ -1,0 +1,147 @@
+"""The Triton back end: plans each kernel's work, allocates its outputs and launches it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+import triton
+from torch import Tensor
+
+from ..frontier import Nodes, View
+from ..fused import FusedKernels
+from ..spec import Aggregation, Messages, Summary, Update
+from . import edges, readout, updates
+
+HUB_DEGREE = 64  # a row with more edges gets a program to itself
+OUTER_PARTS = 128
+
+
+class TritonKernels(FusedKernels):
+    name = "triton"
+
+    def __init__(self) -> None:
+        self._plans: WeakKeyDictionary[Nodes, tuple[Tensor, Tensor]] = WeakKeyDictionary()
+        self._factors: dict[tuple[Any, torch.device], Tensor] = {}
+
+    def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
+        marks = active_B.new_zeros(kept.queries, view.graph.entities, dtype=torch.int8)
+        self._walk(edges.mark, view, kept, marks)
+        marks[kept.query, kept.entity] = 0
+        return Nodes.marked(marks.view(torch.bool) & active_B[:, None])
+
+    def send(
+        self, view: View, sources: Nodes, targets: Nodes, sent: Messages, how: Aggregation
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        rows, sizes = len(targets), _sizes(sent.states, sent.keys)
+        shapes = (rows, sizes["D"]), (rows,), (rows, sizes["D"] if how == "max" else 1)
+        out, strongest, shares = (sent.states.new_empty(shape) for shape in shapes)
+        given = sources.table(view.graph.entities), *sent, out, strongest, shares
+        self._walk(edges.send, view, targets, *given, MAX=how == "max", **sizes)
+        return out, strongest, shares
+
+    def send_back(
+        self,
+        view: View,
+        sources: Nodes,
+        targets: Nodes,
+        sent: Messages,
+        grad: Tensor,
+        peak: Tensor | None,
+    ) -> Messages:
+        own = torch.empty_like(sent.states), torch.empty_like(sent.keys)
+        context = torch.zeros_like(sent.context)
+        shared = [t.new_zeros(edges.COPIES.value, *t.shape) for t in sent[3:]]
+        given = targets.table(view.graph.entities), *sent, grad if peak is None else peak, grad
+        sizes = _sizes(sent.states, sent.keys)
+        sizes |= {"MAX": peak is not None, "NARROW": triton.next_power_of_2(sizes["A"])}
+        self._walk(edges.send_back, view, sources, *given, *own, context, *shared, **sizes)
+        return Messages(*own, context, *(copies.sum(0) for copies in shared))
+
+    def gru_pass(self, update: Update, activation: int, grad: Tensor | None) -> Sequence[Tensor]:
+        return self._update(updates.gru, updates.GRU_FACTORS, update, grad, activation)
+
+    def residual_pass(
+        self, update: Update, features: Tensor, feature_row: Tensor, grad: Tensor | None
+    ) -> Sequence[Tensor]:
+        d_features = features if grad is None else torch.zeros_like(features)
+        extra = features, feature_row.contiguous(), d_features
+        results = self._update(updates.residual, updates.RESIDUAL_FACTORS, update, grad, *extra)
+        return results if grad is None else [d_features, *results]
+
+    def read(self, nodes: Nodes, *inputs: Tensor) -> Summary:
+        states, key = inputs[:2]
+        rows, grid = len(nodes), (nodes.queries, readout.SPLIT.value)
+        pooled = *grid, states.shape[1]
+        shapes = (rows, len(key)), (rows,), pooled, pooled, (rows,)
+        found = Summary(*(states.new_empty(shape) for shape in shapes))
+        readout.read[grid](nodes.ptr, *inputs, *found, **_sizes(states, found.keys))
+        return found._replace(total=found.total.sum(1), squares=found.squares.sum(1))
+
+    def read_back(
+        self, nodes: Nodes, *inputs: Tensor, grads: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        states, key, score = inputs
+        weights, grid = torch.cat([key, score[None]]), (nodes.queries, readout.SPLIT.value)
+        outputs = torch.empty_like(states), weights.new_empty(*grid, *weights.shape)
+        sizes = _sizes(states, grads[0]) | {"NARROW": _padded(len(weights))}
+        readout.read_back[grid](nodes.ptr, states, weights, *grads, *outputs, **sizes)
+        return outputs[0], outputs[1].sum((0, 1))
+
+    def select(self, nodes: Nodes, ordered_XM: Tensor, k: int, chosen_XM: Tensor) -> None:
+        grid = nodes.queries, len(ordered_XM)
+        readout.select[grid](nodes.ptr, ordered_XM, len(nodes), k, chosen_XM)
+
+    def _walk(self, kernel: Any, view: View, nodes: Nodes, *args: Tensor, **sizes: int) -> None:
+        """Run an edge kernel over the nodes' edges: hubs first, then rows of like degree."""
+        graph = view.graph
+        if nodes not in self._plans:
+            degree = graph.ptr[nodes.entity + 1] - graph.ptr[nodes.entity]
+            order = degree.clamp(max=HUB_DEGREE + 1).byte().argsort(descending=True, stable=True)
+            hubs = int((degree > HUB_DEGREE).sum())
+            self._plans[nodes] = order[:hubs], order[hubs:].clone()  # a copy is aligned
+        adjacency = graph.ptr, graph.relation, graph.target, graph.loop, view.hidden, graph.entities
+        for hub, order in zip((True, False), self._plans[nodes], strict=True):
+            if rows := len(order):
+                grid = (rows if hub else triton.cdiv(rows, edges.SLOTS.value),)
+                where = order, rows, nodes.query, nodes.entity
+                kernel[grid](*where, *adjacency, *args, HUB=hub, **sizes)
+
+    def _update(
+        self,
+        kernel: Any,
+        factors: list[tuple[int, int]],
+        update: Update,
+        grad: Tensor | None,
+        *extra: Tensor | int,
+    ) -> list[Tensor]:
+        aggregate, previous, matrices, vectors = update[:4]
+        rows, width = aggregate.shape
+        blocks, sizes = max(1, triton.cdiv(rows, updates.BLOCK.value)), (width, _padded(width))
+        given = *update, rows, len(previous), len(update.dropout)
+        if grad is None:
+            out = torch.empty_like(aggregate)
+            kernel[(blocks,)](*given, *[out] * 6, *extra, False, *sizes, num_warps=4)
+            return [out]
+        grads = [torch.empty_like(aggregate), torch.zeros_like(previous)]
+        saved = grad.new_empty(1 + max(map(max, factors)), rows, width)
+        d_vectors = grad.new_empty(blocks, *vectors.shape)
+        outputs = grad, matrices.mT.contiguous(), *grads, saved, d_vectors
+        kernel[(blocks,)](*given, *outputs, *extra, True, *sizes, num_warps=8)
+        if (kernel, grad.device) not in self._factors:
+            self._factors[kernel, grad.device] = torch.tensor(factors, device=grad.device)
+        grid = len(factors), min(blocks, OUTER_PARTS)
+        partial = grad.new_empty(*grid, width, width)
+        updates.outer[grid](saved, self._factors[kernel, grad.device], rows, partial, *sizes)
+        return [*grads, partial.sum(1), d_vectors.sum(0)]
+
+
+def _padded(width: int) -> int:
+    """The block width that `tl.dot` accepts."""
+    return max(16, triton.next_power_of_2(width))
+
+
+def _sizes(states: Tensor, keys: Tensor) -> dict[str, int]:
+    return {"A": keys.shape[1], "D": states.shape[1], "WIDE": _padded(states.shape[1])}

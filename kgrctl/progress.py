@@ -1,0 +1,58 @@
+"""Progress bars on standard error, and a clock that leaves out kernel compilation."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_compile_seconds = [0.0]
+
+
+def clock() -> float:
+    """Seconds since an arbitrary moment, not counting time spent compiling."""
+    return time.perf_counter() - _compile_seconds[0]
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Stop `clock` for the length of the block."""
+    start = clock()
+    try:
+        yield
+    finally:
+        _compile_seconds[0] = time.perf_counter() - start
+
+
+@cache
+def console() -> Console:
+    """Standard error. Text is never read as markup."""
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def bar(title: str, unit: str = "queries") -> Iterator[Callable[[float, int], None]]:
+    """Show a bar in a terminal. Call the result with the fraction and the count done so far."""
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.percentage:3.0f}%  {task.fields[rate]:,.0f} " + f"{unit}/s"),
+        TimeRemainingColumn(),
+    )
+    hidden = not console().is_terminal
+    with Progress(*columns, console=console(), transient=True, disable=hidden) as progress:
+        task, start = progress.add_task(title, total=1, rate=0), clock()
+
+        def report(fraction: float, count: int) -> None:
+            progress.update(task, completed=fraction, rate=count / max(clock() - start, 1e-9))
+
+        yield report

@@ -1,0 +1,78 @@
+"""Turn what follows `--data` or `--model` into artifacts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import UnknownSource, UserError, suggest
+from .stage import Input, Source, Stage, Values, find_stage, plugins
+from .store import Artifact, Workspace
+
+
+@dataclass(frozen=True)
+class Data:
+    """A prepared dataset, and the name it was asked for under."""
+
+    name: str
+    artifact: Artifact
+
+
+def find_dataset(workspace: Workspace, text: str) -> Data | tuple[Stage, Source, Values]:
+    """A prepared dataset; or the stage and source that make it, with how it was last prepared."""
+    names = workspace.names()
+    prepared = text if workspace.has(text) else names.dataset(text)
+    # A folder that gave its name to a dataset is read as the path, so that edits are noticed.
+    if prepared and names.sources.get(str(Path(text).resolve()), {}).get("name") != text:
+        return Data(text, _of_kind(workspace.open(prepared), "dataset", text))
+    if prepared and not Path(text).exists():
+        return Data(text, workspace.open(prepared).verified())
+    importer = find_stage("prep")
+    assert importer.locate
+    try:
+        source = importer.locate(text, {}, None)
+    except UnknownSource as error:
+        known = [*filter(names.dataset, names.datasets), *error.known]
+        raise UnknownSource(text, known) from None
+    return importer, source, names.sources.get(str(source.path), {})
+
+
+def find_input(workspace: Workspace, wanted: Input, text: str, data: Data) -> Artifact:
+    """The artifact behind NAME, DATASET/NAME or an id. It must derive from this very dataset."""
+    names = workspace.names()
+    own = names.artifacts.get(data.artifact.id, {})
+    if "/" in text or workspace.has(text):
+        found = workspace.resolve(text)
+    elif not (found := own.get(text) or names.earlier(data.name, text) or ""):
+        alike = [name for name in own if workspace.open(own[name]).kind == wanted.kind]
+        raise missing(wanted, text, data.name, alike)
+    artifact = _of_kind(workspace.open(found), wanted.kind, text)
+    if (origin := artifact.inputs["data"]) != data.artifact.id:
+        called = [name for name, history in names.datasets.items() if origin in history]
+        if data.name in called:
+            raise UserError(
+                f"{text!r} was made from an earlier version of {data.name} ({origin}), and "
+                f"the data has changed since. Rerun: kgrctl {artifact.stage} --data {data.name}"
+            )
+        other = called[0] if called else origin
+        raise UserError(f"{text!r} was made from the dataset {other}, not from {data.name}.")
+    return artifact
+
+
+def missing(wanted: Input, text: str, dataset: str, known: Iterable[str]) -> UserError:
+    """The error for a name that the dataset lacks, with the command that would make it."""
+    stages = [s for s in plugins("kgrctl.stages").values() if isinstance(s, Stage)]
+    makers = {stage.default_name: stage.name for stage in stages if stage.kind == wanted.kind}
+    problem = f"{dataset} has no {wanted.kind} called {text!r}."
+    if text in makers:
+        return UserError(f"{problem} Make it with: kgrctl {makers[text]} --data {dataset}")
+    commands = " or ".join(sorted(makers.values()))
+    advice = f"To make it, run kgrctl {commands} with --data {dataset} --name {text}"
+    return UserError(f"{problem} {suggest(text, known)} {advice}")
+
+
+def _of_kind(artifact: Artifact, kind: str, text: str) -> Artifact:
+    if artifact.kind != kind:
+        raise UserError(f"{text!r} is not a {kind}: it was made by {artifact.stage}.")
+    return artifact.verified()

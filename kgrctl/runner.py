@@ -1,0 +1,280 @@
+"""Run a stage: resolve its options and inputs, reuse what is cached, and build the rest."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from loguru import logger
+
+from .config import Config, DeviceConfig, options, read_options
+from .errors import UserError
+from .references import Data, find_dataset, find_input, missing
+from .stage import Input, Job, Salvaged, Source, Stage, Values, call, find_stage
+from .store import Artifact, Workspace, digest
+from .store.names import Names, check_name
+
+LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
+INHERITED = ("seed", "gpus", "backend")
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    artifact: Artifact
+    cached: bool
+    upstream: dict[str, Any] = field(default_factory=dict)
+
+    def json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        where = {"name": self.name, "id": self.artifact.id, "path": str(self.artifact.path)}
+        upstream = {"upstream": self.upstream} if self.upstream else {}
+        return {**where, "cached": self.cached, **self.artifact.results, **upstream}
+
+    def __getitem__(self, key: str) -> Any:
+        return self.json()[key]
+
+
+def run(
+    stage: str,
+    /,
+    *,
+    workspace: str | Path | Workspace | None = None,
+    name: str | None = None,
+    force: bool = False,
+    config: str | Path | None = None,
+    **arguments: Any,
+) -> Result:
+    """Run a stage as its command would. Arguments are its flags, spelled with underscores.
+
+    >>> run("train-mokgr", data="wn18rr", max_minutes=20)["valid_mrr"]  # doctest: +SKIP
+    """
+    found = find_stage(stage)
+    given = {key: value for key, value in arguments.items() if value is not None}
+    roles = ["source"] if found.locate else ["data", *(each.role for each in found.inputs)]
+    references = {role: str(given.pop(role)) for role in roles if role in given}
+    for role in {roles[0], *(each.role for each in found.inputs if not each.made_by)}:
+        if role not in references:
+            raise UserError(f"{stage} needs {role!r}.")
+    given = found.config.checked((read_options(Path(config)) if config else {}) | given)
+    if name is not None:
+        check_name(name)
+    runner = Runner(workspace if isinstance(workspace, Workspace) else Workspace(workspace))
+    if found.locate:
+        source = found.locate(references["source"], given, name)
+        return runner.prepare(found, source, given, name, force)
+    return runner.start(found, references, given, name, force)
+
+
+class Runner:
+    """One command's work. Whatever can be checked is checked before anything is written."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.devices: Values = {}
+
+    def start(
+        self, stage: Stage, references: dict[str, str], given: Values, name: str | None, force: bool
+    ) -> Result:
+        self.devices = {key: given.get(key) for key in ("gpus", "backend")}
+        found = find_dataset(self.workspace, references.pop("data"))
+        if not isinstance(found, Data):
+            importer, source, last = found
+            dataset_name, names = last.get("name", source.name), self.workspace.names()
+            if not self._cached(importer, source, last.get("options", {})):
+                _configs(stage, given, {"benchmark": source.benchmark})
+                for each in stage.inputs:
+                    text = references.get(each.role)
+                    if text and ("/" in text or self.workspace.has(text)):
+                        self.workspace.resolve(text)
+                    elif text and not names.earlier(dataset_name, text):
+                        raise missing(each, text, dataset_name, [])
+            made = self.prepare(importer, source, last.get("options", {}), dataset_name, False)
+            found = Data(made.name, made.artifact)
+        return self.stage(stage, found, references, given, name, force)
+
+    def prepare(
+        self, stage: Stage, source: Source, given: Values, name: str | None, force: bool
+    ) -> Result:
+        name, configs = name or source.name, _configs(stage, given | source.options, {})
+        artifact, cached = self._obtain(stage, configs, {}, name, force, source)
+
+        def remember(names: Names) -> None:
+            names.point(name, artifact.id, None)
+            if source.path:
+                names.sources[str(source.path)] = {"name": name, "options": given}
+
+        self.workspace.rename(remember)
+        return Result(name, artifact, cached)
+
+    def stage(
+        self,
+        stage: Stage,
+        data: Data,
+        references: dict[str, str],
+        given: Values,
+        name: str | None = None,
+        force: bool = False,
+    ) -> Result:
+        configs = _configs(stage, given, data.artifact.results)
+        inputs = {"data": data.artifact}
+        for each in stage.inputs:
+            if each.role in references:
+                inputs[each.role] = find_input(self.workspace, each, references[each.role], data)
+        upstream, spent = {}, 0.0
+        for each in stage.inputs:
+            if each.role not in inputs and any(map(each.needed, configs.values())):
+                result = self._upstream(each, data, references, given)
+                inputs[each.role] = result.artifact
+                references = references | {each.role: result.artifact.id}
+                upstream[each.role] = result.json() | {"config": result.artifact.config}
+                spent += each.time_share if _shares_budget(each, result.artifact, given) else 0
+        if spent:
+            given = given | {"max_minutes": round(given["max_minutes"] * (1 - spent), 6)}
+            configs = _configs(stage, given, data.artifact.results)
+        labels = {role: text.rpartition("/")[2] for role, text in references.items()}
+        name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
+        self._check_free(stage, data, name)
+        artifact, cached = self._obtain(stage, configs, inputs, name, force)
+        self.workspace.rename(lambda names: names.point(name, artifact.id, data.artifact.id))
+        return Result(name, artifact, cached, upstream)
+
+    def _check_free(self, stage: Stage, data: Data, name: str) -> None:
+        """A name never moves to another kind of artifact, such as from a model to its scores."""
+        holder = self.workspace.names().artifacts.get(data.artifact.id, {}).get(name, "")
+        try:
+            kind = self.workspace.open(holder).kind if self.workspace.has(holder) else stage.kind
+        except UserError:
+            return
+        if kind != stage.kind:
+            raise UserError(f"{data.name}/{name} already names a {kind}. Choose another --name.")
+
+    def _upstream(
+        self, each: Input, data: Data, references: dict[str, str], given: Values
+    ) -> Result:
+        """The artifact that bears the input's default name, made now if there is none."""
+        maker = find_stage(each.made_by or "")
+        name = maker.default_name
+        if name in self.workspace.names().artifacts.get(data.artifact.id, {}):
+            artifact = find_input(self.workspace, each, name, data)
+            how = ", ".join(
+                f"{key} {artifact.config[key]}" for key in _HOW if key in artifact.config
+            )
+            logger.info("Using {}/{} ({}; {})", data.name, name, artifact.id, how or artifact.stage)
+            return Result(name, artifact, True)
+        passed = {
+            key: given[key] for key in INHERITED if key in given and key in options(maker.config)
+        }
+        if each.time_share and "max_minutes" in given:
+            passed["max_minutes"] = _share(each, given)
+        known = {x.role: references[x.role] for x in maker.inputs if x.role in references}
+        return self.stage(maker, data, known, passed)
+
+    def _cached(self, stage: Stage, source: Source, given: Values) -> Artifact | None:
+        configs = _configs(stage, given | source.options, {})
+        return self.workspace.cached(digest(_request(stage, configs, {}, source)))
+
+    def _obtain(
+        self,
+        stage: Stage,
+        configs: dict[str, Config],
+        inputs: dict[str, Artifact],
+        name: str,
+        force: bool,
+        source: Source | None = None,
+    ) -> tuple[Artifact, bool]:
+        """The artifact for this request, and whether it was there already."""
+        request = _request(stage, configs, inputs, source)
+        key, workspace = digest(request), self.workspace
+        if not force and (artifact := workspace.cached(key)):
+            return artifact, True
+        runtime: Any = None
+        if issubclass(stage.config, DeviceConfig) or any(self.devices.values()):
+            from .runtime import Runtime
+
+            runtime = Runtime.choose(**self.devices)
+        config = configs["any"] if "any" in configs else configs[runtime.device.type]
+        with workspace.building(key) as folder:
+            if not force and (artifact := workspace.cached(key)):
+                return artifact, True
+            logger.info("Running {} for {}", stage.name, name)
+            job = Job(config, inputs, folder, workspace.checkpoint(key), runtime, source)
+            if force:
+                job.checkpoint.unlink(missing_ok=True)
+            start = time.perf_counter()
+            try:
+                results = call(stage.run, job)
+            except Salvaged as failure:
+                record = _record(stage, job, request, failure.results, start)
+                kept, data = (
+                    workspace.commit(Artifact.seal(folder, record), None),
+                    inputs["data"].id,
+                )
+                workspace.rename(lambda names: names.point(f"{name}.last-good", kept.id, data))
+                job.checkpoint.unlink(missing_ok=True)
+                raise UserError(
+                    f"{failure} The best weights so far are {name}.last-good."
+                ) from None
+            sealed = Artifact.seal(folder, _record(stage, job, request, results, start))
+            artifact = workspace.commit(sealed, key)
+            job.checkpoint.unlink(missing_ok=True)
+        return artifact, False
+
+
+_HOW = ("seed", "epochs", "max_minutes")
+
+
+def _share(each: Input, given: Values) -> float:
+    return round(given["max_minutes"] * each.time_share, 6)
+
+
+def _shares_budget(each: Input, artifact: Artifact, given: Values) -> bool:
+    """Whether the input was trained on its share of this budget, now or by an earlier run."""
+    return "max_minutes" in given and artifact.config.get("max_minutes") == _share(each, given)
+
+
+def _configs(stage: Stage, given: Values, facts: Mapping[str, Any]) -> dict[str, Config]:
+    """The resolved config for each kind of device that the run might get.
+
+    The key covers them all, so that a cache hit need not import torch to look for a GPU.
+    """
+    gpus = given.get("gpus")
+    devices = ["cpu", "cuda"] if gpus is None else ["cuda" if gpus else "cpu"]
+    if not issubclass(stage.config, DeviceConfig):
+        devices = ["any"]
+    return {kind: stage.config.of(stage.preset(given, facts, kind) | given) for kind in devices}
+
+
+def _request(
+    stage: Stage, configs: dict[str, Config], inputs: dict[str, Artifact], source: Source | None
+) -> Values:
+    """The ingredients of a cache key."""
+    return {
+        "stage": stage.name,
+        "version": stage.version,
+        "config": {kind: asdict(config) for kind, config in configs.items()},
+        "inputs": {role: artifact.id for role, artifact in inputs.items()},
+        "source": source and source.fingerprint,
+    }
+
+
+def _record(stage: Stage, job: Job[Any], request: Values, results: Values, start: float) -> Values:
+    return {
+        "stage": stage.name,
+        "version": stage.version,
+        "kind": stage.kind,
+        "config": asdict(job.config),
+        "inputs": request["inputs"],
+        "results": results,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "seconds": round(time.perf_counter() - start, 3),
+        "device": job.runtime.describe() if isinstance(job.config, DeviceConfig) else "cpu",
+        "libraries": {name: version(name) for name in LIBRARIES if name in sys.modules},
+        "request": request,
+    }

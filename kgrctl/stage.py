@@ -1,0 +1,118 @@
+"""What a stage is, and how stages are found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .config import Config
+from .errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
+    from .store import Artifact
+
+C = TypeVar("C", bound=Config)
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Input:
+    """An artifact that a stage reads besides its dataset. The flag `--<role>` names it."""
+
+    role: str
+    help: str
+    kind: str = "model"
+    # The stage that makes it when none is named or found. Without one, the flag is required.
+    made_by: str | None = None
+    needed: Callable[[Any], bool] = lambda config: True
+    # The share of this stage's time budget that making it may use.
+    time_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a dataset comes from, as the stage that imports it sees its SOURCE argument."""
+
+    name: str  # the dataset's default name
+    fingerprint: Any  # JSON that changes whenever the content does
+    options: Values = field(default_factory=dict)  # implied by the argument
+    benchmark: str | None = None  # the registered dataset that it derives from
+    path: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """A typed config, named inputs and a function from a `Job` to its results.
+
+    Functions that need heavy libraries are given as "module:function" and imported on use.
+    """
+
+    name: str
+    help: str
+    version: int  # raise it whenever the same request would give another result
+    config: type[Config]
+    run: str
+    kind: str  # "dataset", "model", or the stage's own word
+    # Filled from the config and the inputs' names, as by `str.format`.
+    default_name: str = ""
+    inputs: tuple[Input, ...] = ()
+    # Defaults for (the user's options, the dataset's results, "cpu" or "cuda").
+    preset: Callable[[Values, Mapping[str, Any], str], Values] = lambda given, facts, device: {}
+    # For models: (artifact, Dataset, Runtime) -> Scorer.
+    scorer: str | None = None
+    # For the stage that makes datasets: (SOURCE, the user's options, --name) -> Source.
+    locate: Callable[[str, Values, str | None], Source] | None = None
+
+
+@dataclass(frozen=True)
+class Job(Generic[C]):
+    """One run of a stage. It writes its files into `out` and returns JSON results."""
+
+    config: C
+    inputs: dict[str, Artifact]  # by role; the dataset is "data"
+    out: Path
+    checkpoint: Path  # outlives an interrupted run, and is removed after a finished one
+    runtime: Runtime  # None unless the config is a `DeviceConfig`
+    source: Source | None = None
+
+
+class Salvaged(UserError):
+    """A stage failed, but left a usable earlier state in `Job.out`."""
+
+    def __init__(self, message: str, results: Values) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+@cache
+def plugins(group: str) -> dict[str, Any]:
+    """The objects registered under an entry-point group, or the error that loading one raised."""
+    found: dict[str, Any] = {}
+    for entry in entry_points(group=group):
+        try:
+            found[entry.name] = entry.load()
+        except Exception as error:
+            found[entry.name] = UserError(
+                f"The plug-in {entry.name!r} ({entry.value}) failed to load: {error!r}"
+            )
+    return found
+
+
+def find_stage(name: str) -> Stage:
+    stages = plugins("kgrctl.stages")
+    if name not in stages:
+        raise UserError(f"No stage is called {name!r}. {suggest(name, stages)}")
+    if isinstance(stages[name], UserError):
+        raise stages[name]
+    return stages[name]
+
+
+def call(target: str, *args: Any) -> Any:
+    """Import "module:function" and call it."""
+    return resolve_name(target)(*args)

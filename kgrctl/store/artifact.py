@@ -1,0 +1,110 @@
+"""An artifact: a folder of HDF5 and Arrow files, described and vouched for by its manifest."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+HISTORY = "history.arrow"  # holds timings, so it takes no part in the id
+
+
+def digest(value: Any) -> str:
+    """A short hash of canonical JSON."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_format(found: int, path: Path) -> None:
+    if found > FORMAT:
+        raise UserError(f"{path} has format {found}; this kgrctl reads up to {FORMAT}. Upgrade it.")
+
+
+class Damaged(UserError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(
+            f"Artifact {path.name} is damaged: {problem}. Rerun the command that made it "
+            f"with --force, or remove it: kgrctl rm {path.name}"
+        )
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> Artifact:
+        """Read the manifest. `verified` also checks the files."""
+        try:
+            manifest = json.loads((path / MANIFEST).read_bytes())
+            check_format(manifest["format"], path)
+            intact = manifest.pop("checksum") == digest(manifest)
+        except (OSError, ValueError, KeyError, TypeError):
+            raise Damaged(path, f"{MANIFEST} is missing or unreadable") from None
+        if not intact:
+            raise Damaged(path, f"{MANIFEST} was changed")
+        return cls(path, manifest)
+
+    @classmethod
+    def seal(cls, folder: Path, record: dict[str, Any]) -> Artifact:
+        """Write the manifest of a finished folder and flush everything to disk."""
+        files = {path.name: file_digest(path) for path in sorted(folder.iterdir())}
+        content = {name: value for name, value in files.items() if name != HISTORY}
+        identity = [record[part] for part in ("stage", "version", "config", "inputs")]
+        manifest = {"format": FORMAT, "id": digest([*identity, content]), **record, "files": files}
+        manifest = json.loads(json.dumps(manifest, allow_nan=False))
+        text = json.dumps({**manifest, "checksum": digest(manifest)}, indent=2)
+        (folder / MANIFEST).write_text(text, encoding="utf-8")
+        for path in folder.iterdir():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        return cls(folder, manifest)
+
+    def verified(self) -> Artifact:
+        for name, expected in self.manifest["files"].items():
+            if not (self.path / name).is_file():
+                raise Damaged(self.path, f"{name} is missing")
+            if file_digest(self.path / name) != expected:
+                raise Damaged(self.path, f"{name} does not match its checksum")
+        return self
+
+    @property
+    def id(self) -> str:
+        return self.manifest["id"]
+
+    @property
+    def stage(self) -> str:
+        return self.manifest["stage"]
+
+    @property
+    def kind(self) -> str:
+        return self.manifest["kind"]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.manifest["config"]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The id of each input, by role."""
+        return self.manifest["inputs"]
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return self.manifest["results"]
+
+    def input(self, role: str) -> Artifact:
+        """One of the artifacts that this one was made from."""
+        return Artifact.open(self.path.with_name(self.inputs[role])).verified()

@@ -1,0 +1,226 @@
+"""Train a task within its budget, validating as it goes and keeping the best weights."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+import torch
+from loguru import logger
+from torch import Tensor, nn
+
+from ..dataset import Dataset
+from ..errors import NotFinite, UserError
+from ..progress import bar, clock, compiling
+from ..ranking import rank
+from ..scoring import WEIGHTS, Scorer, write_tensors
+from ..stage import Job, Salvaged, Values
+from ..store.artifact import HISTORY
+from . import checkpoint
+from .schedule import Schedule, State
+
+VALIDATION_SHARE = 0.06  # of the training time
+SMALLEST_SAMPLE = 100
+CHECKPOINT_SECONDS = 120
+LOSS_CHECK_STEPS = 20  # reading the loss stalls a GPU
+
+
+class Task(ABC):
+    """What a method gives the loop. Everything that it learns is in `model.state_dict()`."""
+
+    model: nn.Module
+    examples: int
+    scoring_cost = 0.3  # the time to rank one query, over the time to train on one
+    tuning_passes = 0  # how many validations `tune` may run
+
+    @abstractmethod
+    def loss(self, batch: Tensor) -> Tensor:
+        """The mean loss of the examples at these indices."""
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """The model as it is now. It is in evaluation mode and without gradients."""
+
+    def after_step(self) -> None:  # noqa: B027
+        """Update whatever is not learnt by gradient."""
+
+    def statistics(self) -> dict[str, float]:
+        """Figures for the history, covering the steps since the last call."""
+        return {}
+
+    def tune(self, validate: Callable[[], float]) -> Values:
+        """Choose inference settings for the best weights; return results to add or replace."""
+        return {}
+
+
+def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
+    """Seed, build and train a task; write its weights and history; return the stage's results."""
+    if not len(dataset.valid):
+        raise UserError("The dataset has no validation triples, which training needs.")
+    with torch.random.fork_rng(devices=[dataset.device] if dataset.device.type == "cuda" else []):
+        torch.manual_seed(job.config.seed)
+        return _Run(job, dataset, make()).train()
+
+
+class _Run:
+    def __init__(self, job: Job[Any], dataset: Dataset, task: Task) -> None:
+        self.job, self.config, self.dataset, self.task = job, job.config, dataset, task
+        self.schedule = Schedule(job.config, math.ceil(task.examples / job.config.batch_size))
+        self.parameters = [p for p in task.model.parameters() if p.requires_grad]
+        self.optimizer = torch.optim.Adam(
+            self.parameters,
+            betas=(0.9, self.config.beta2),
+            weight_decay=self.config.weight_decay,
+            decoupled_weight_decay=self.config.optimizer == "adamw",
+            fused=True,
+        )
+        self.state = State()
+        self.best: checkpoint.Weights = {}
+        self.batches: dict[int, tuple[Tensor, ...]] = {}
+        self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
+        valid = dataset.directed(dataset.valid)
+        self.valid = valid[torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))]
+
+    def train(self) -> Values:
+        self.warm_up()
+        if self.job.checkpoint.exists():
+            restored = checkpoint.restore(self.job.checkpoint, self.task.model, self.optimizer)
+            self.state, self.best = restored
+            logger.info("Resuming after {:.0f} s and {} steps", self.state.seconds, self.state.step)
+        try:
+            self.loop()
+        except NotFinite:
+            message = f"Training diverged by step {self.state.step}: try a lower --lr."
+            if not self.best:
+                self.job.checkpoint.unlink(missing_ok=True)
+                raise UserError(message) from None
+            self.task.model.load_state_dict(self.best)
+            raise Salvaged(message, self.write() | {"diverged": True}) from None
+        self.task.model.load_state_dict(self.best)
+        tuned = self.task.tune(self.validate)
+        return self.write() | tuned
+
+    def warm_up(self) -> None:
+        """Compile the kernels before the clock starts, leaving no trace in the model."""
+        if self.dataset.device.type == "cuda":
+            with compiling():
+                before = self.snapshot()
+                self.task.model.train()
+                self.task.loss(self.batch()).backward()
+                self.task.model.load_state_dict(before)
+                self.task.statistics()
+
+    def loop(self) -> None:
+        state, schedule = self.state, self.schedule
+        start, saved, queries = clock() - state.seconds, state.seconds, state.queries
+        with checkpoint.deferred_signals() as stop, bar("Training") as report:
+            while not stop:
+                finished = schedule.finished(state)
+                if finished or schedule.marks(state) > state.checks:
+                    self.check()
+                    state.seconds = clock() - start
+                    finished = schedule.finished(state) or finished
+                    if finished:
+                        return
+                    saved = -math.inf
+                if state.seconds - saved > CHECKPOINT_SECONDS:
+                    self.save()
+                    saved = state.seconds
+                self.step()
+                state.seconds = clock() - start
+                report(schedule.fraction(state), state.queries - queries)
+            self.save()
+            logger.info("Stopped at step {}. The same command resumes from here.", state.step)
+
+    def batch(self) -> Tensor:
+        """This step's examples. An epoch's batches differ in size by at most one."""
+        epoch, place = divmod(self.state.step, self.schedule.steps_per_epoch)
+        if epoch not in self.batches:
+            generator = torch.Generator().manual_seed(self.seed(0, epoch))
+            order = torch.randperm(self.task.examples, generator=generator)
+            split = order.to(self.dataset.device).tensor_split(self.schedule.steps_per_epoch)
+            self.batches = {epoch: split}
+        return self.batches[epoch][place]
+
+    def seed(self, stream: int, index: int) -> int:
+        """Randomness follows from the seed and the step, so a checkpoint needs none of it."""
+        return hash((self.config.seed, stream, index))
+
+    def step(self) -> None:
+        state, batch, device = self.state, self.batch(), self.dataset.device
+        seed = self.seed(1, state.step)
+        (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
+        if not self.task.model.training:
+            self.task.model.train()
+        self.optimizer.param_groups[0]["lr"] = self.schedule.learning_rate(state)
+        self.optimizer.zero_grad()
+        loss = self.task.loss(batch)
+        loss.backward()
+        if self.config.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        self.optimizer.step()
+        self.task.after_step()
+        self.loss_sum += loss.detach()
+        self.loss_steps += 1
+        state.step, state.queries = state.step + 1, state.queries + len(batch)
+        if state.step % LOSS_CHECK_STEPS == 0:
+            self.mean_loss()
+
+    def mean_loss(self) -> float:
+        if not math.isfinite(mean := float(self.loss_sum) / max(self.loss_steps, 1)):
+            raise NotFinite
+        return mean
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        self.task.model.eval()
+        sample = self.valid[: self.state.sample]
+        return rank(self.task.scorer(), sample, self.dataset.known_answers).metrics()["mrr"]
+
+    def check(self) -> None:
+        """Validate, record, and keep the weights if they are the best so far."""
+        state, loss = self.state, self.mean_loss()
+        if not state.sample:
+            affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
+            state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
+        start = clock()
+        mrr = self.validate()
+        took = clock() - start
+        state.validation_seconds += took
+        state.reserve = 1.5 * took * (1 + self.task.tuning_passes)
+        state.checks, state.stale = self.schedule.marks(state), state.stale + 1
+        if mrr >= state.best_mrr:
+            state.stale *= mrr == state.best_mrr
+            state.best_mrr, self.best = mrr, self.snapshot()
+        if state.stale >= self.config.patience and not state.plateau:
+            state.plateau = state.step
+        epoch = state.step / self.schedule.steps_per_epoch
+        figures = {"epoch": epoch, "seconds": state.seconds + took, "loss": loss, "valid_mrr": mrr}
+        state.history.append({"step": state.step, **figures, **self.task.statistics()})
+        self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
+        logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
+
+    def snapshot(self) -> checkpoint.Weights:
+        return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}
+
+    def save(self) -> None:
+        self.mean_loss()
+        checkpoint.save(self.job.checkpoint, self.state, self.task.model, self.best, self.optimizer)
+
+    def write(self) -> Values:
+        state = self.state
+        write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
+        pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
+        training_seconds = max(state.seconds - state.validation_seconds, 1e-9)
+        return {
+            "epochs": state.step / self.schedule.steps_per_epoch,
+            "valid_mrr": state.best_mrr,
+            "valid_queries": state.sample,
+            "train_queries_per_s": state.queries / training_seconds,
+            "seconds": state.seconds,
+            "stopped_early": bool(state.plateau),
+            **self.job.runtime.report(),
+        }

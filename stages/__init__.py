@@ -1,0 +1,1 @@
+"""The methods. Each depends on the frame and on artifacts, never on a sibling's internals."""

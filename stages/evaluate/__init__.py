@@ -1,0 +1,27 @@
+"""Rank a split with any model, by the one protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kgrctl.config import DeviceConfig, option
+from kgrctl.stage import Input, Stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig(DeviceConfig):
+    split: Literal["test", "valid"] = option("test", "The triples to rank.")
+    batch_size: int | None = option(None, "Queries scored at once. It changes no rank.", 1)
+
+
+stage = Stage(
+    name="eval",
+    help="Rank held-out triples with a model: filtered, in both directions.",
+    version=1,
+    config=EvalConfig,
+    run=f"{__name__}.evaluate:evaluate",
+    kind="evaluation",
+    default_name="{model}.{split}",
+    inputs=(Input("model", "A model's name, its id, or DATASET/NAME."),),
+)

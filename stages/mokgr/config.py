@@ -1,0 +1,92 @@
+"""MoKGR's options. Equation numbers are the paper's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from kgrctl.config import TrainingConfig, option
+from kgrctl.errors import UserError, suggest
+
+PRUNERS = ("score", "attention", "semantic")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MokgrConfig(TrainingConfig):
+    preset: Literal["tuned", "paper"] = option(
+        "tuned", "Where unset options come from: our stronger layer, or the paper's model."
+    )
+
+    width: int = option(32, "Hidden width D.", 2, 128)
+    attention_width: int = option(5, "Inner width of the attention (13).", 1, 32)
+    message: Literal["affine", "additive"] = option("affine", "h * m_r + w_r, or h + w_r (12).")
+    aggregation: Literal["sum", "mean", "max"] = option("sum", "How messages combine (14).")
+    update: Literal["residual", "gru"] = option("residual", "The node update.")
+    activation: Literal["identity", "relu", "tanh"] = option("relu", "Applied before the GRU.")
+    dropout: float = option(0.0, "Dropout in the node update.", high=0.95)
+    profiles: bool = option(True, "Describe entities by their counts of each relation.")
+
+    max_length: int = option(5, "L: the longest path, and the number of layers.", 1, 32)
+    min_length: int = option(2, "L_min: the shortest length expert.", 1)
+    length_experts: bool = option(True, "Mix path lengths per query; off scores layer L alone.")
+    top_lengths: int = option(3, "k1: length experts chosen per query, if there are so many.", 1)
+    length_temperature: float = option(1.1, "Temperature of the length gate (4).", 1e-3)
+    binary_gate: bool = option(False, "Gate each layer in training (17), and stop early (18).")
+    stop_threshold: float | None = option(None, "T (18). Automatic: chosen on validation data.")
+
+    pruners: str = option(",".join(PRUNERS), "The pruning experts, separated by commas.")
+    top_pruners: int = option(2, "k2: pruning experts chosen per query and layer.", 1)
+    pruner_weights: Literal["gated", "equal"] = option(
+        "gated", "Equal uses every listed expert, at a fixed weight."
+    )
+    pruning_temperature: float = option(1.5, "Temperature of the pruning gate.", 1e-3)
+    budget_start: int = option(500, "K_s: new nodes that an expert keeps at first (24).", 1)
+    budget_peak: int = option(1000, "K_h: the same at the peak.", 1)
+    budget_end: int = option(500, "K_l: the same at the end.", 1)
+    budget_turn: int = option(3, "l_i: the layer from which the budget falls.", 1)
+    budget_slope: float = option(3.0, "a: how steeply the budget changes.", high=20)
+
+    noise: float | None = option(None, "A fixed epsilon for the gates (3). Automatic: Gaussian.")
+    importance_weight: float = option(1e-3, "lambda 1, on the importance losses (10).")
+    load_weight: float = option(1e-4, "lambda 2, on the load loss (10).")
+    filtered_loss: bool = option(True, "Leave other training answers out of the softmax.")
+    hide: Literal["edge", "pair"] | None = option(
+        None,
+        "Hide a training query's edge, or all edges between its entities. "
+        "Automatic: the pair, if validation pairs are hardly ever adjacent.",
+    )
+    skip_isolated: bool | None = option(
+        None,
+        "Do not train on an entity's only edge. "
+        "Automatic: if validation entities are hardly ever isolated.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.length_experts and self.min_length > self.max_length:
+            raise UserError(
+                f"--min-length ({self.min_length}) cannot exceed --max-length ({self.max_length})."
+            )
+        for name in set(self.pruner_names) - set(PRUNERS):
+            raise UserError(f"--pruners: no expert is called {name!r}. {suggest(name, PRUNERS)}")
+
+    @property
+    def pruner_names(self) -> list[str]:
+        return list(dict.fromkeys(name.strip() for name in self.pruners.split(",")))
+
+    @property
+    def lengths(self) -> range:
+        """The layers that may score."""
+        return range(
+            self.min_length if self.length_experts else self.max_length, self.max_length + 1
+        )
+
+    def budget(self, layer: int) -> int:
+        """K^l (24), for layers counted from 1."""
+        turn = self.budget_turn
+        if layer < turn:
+            base, distance = self.budget_start, layer - turn / 2
+        else:
+            base, distance = self.budget_end, 3 * turn / 2 - layer
+        sigmoid = (1 + math.tanh(self.budget_slope * distance / 2)) / 2
+        return int(base + (self.budget_peak - base) * sigmoid)

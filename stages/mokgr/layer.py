@@ -1,0 +1,81 @@
+"""One layer of message passing: its weights, and the kernels they feed."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from kgrctl.kernels import Kernels, Messages, Update
+
+from .config import MokgrConfig
+from .profiles import FEATURES
+
+MASKS = 251  # dropout masks drawn per layer and step; rows take them in turn
+
+
+def uniform(*shape: int, fan_in: int) -> nn.Parameter:
+    """Initialised as `nn.Linear` is."""
+    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+
+
+class GruCell(nn.Module):
+    """The GRU that the paper's layers share, laid out for `Kernels.gru`."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.matrices = uniform(6, width, width, fan_in=width)
+        self.vectors = uniform(4, width, fan_in=width)
+
+
+class Layer(nn.Module):
+    scale: Tensor
+
+    def __init__(self, config: MokgrConfig, kinds: int) -> None:
+        super().__init__()
+        self.config = config
+        width, narrow = config.width, config.attention_width
+        self.relation = nn.Parameter(torch.randn(kinds, width))  # w_r
+        if config.message == "affine":
+            self.scale = nn.Parameter(0.5 + 0.5 * torch.randn(kinds, width))  # m_r
+            self.relation.data *= 0.5
+        else:
+            self.register_buffer("scale", torch.ones(kinds, width), persistent=False)
+        self.key = uniform(narrow, width, fan_in=width)  # W_s
+        self.edge_key = nn.Linear(width, narrow, bias=False)  # W_r
+        self.query_key = nn.Linear(width, narrow)  # W_q and b
+        self.attention = uniform(narrow, fan_in=narrow)
+        self.score = uniform(width, fan_in=width)  # w^l (2)
+        if config.update == "gru":
+            self.matrices = uniform(1, width, width, fan_in=width)  # W_h
+        else:
+            self.matrices = uniform(6, width, width, fan_in=2 * width)
+            self.vectors = uniform(7, width, fan_in=2 * width)
+            self.vectors.data[5], self.vectors.data[6] = 1, 0  # LayerNorm's gain and bias
+        if config.profiles:
+            self.describe = nn.Linear(FEATURES, width, bias=False)
+
+    def messages(self, states: Tensor, keys: Tensor, relation: Tensor) -> Messages:
+        """(12), (13). Attention is two small tables: `keys` by node, and one by relation pair."""
+        context = self.edge_key(self.relation) + self.query_key(self.relation)[relation, None]
+        return Messages(states, keys, context, self.attention, self.scale, self.relation)
+
+    def update(
+        self,
+        kernels: Kernels,
+        cell: GruCell | None,
+        aggregate: Tensor,
+        previous: Tensor,
+        origin: Tensor,
+        features: tuple[Tensor, Tensor] | None,
+    ) -> Tensor:
+        """(14) and the GRU, or our residual update. `features` is a table and each node's row."""
+        dropout = previous.new_ones(1, self.config.width)
+        if self.training and self.config.dropout:
+            dropout = nn.functional.dropout(dropout.repeat(MASKS, 1), self.config.dropout)
+        if cell is not None:
+            matrices = torch.cat([self.matrices, cell.matrices])
+            update = Update(aggregate, previous, matrices, cell.vectors, origin, dropout)
+            return kernels.gru(update, self.config.activation)
+        update = Update(aggregate, previous, self.matrices, self.vectors, origin, dropout)
+        features = features or (previous.new_zeros(1, self.config.width), torch.zeros_like(origin))
+        return kernels.residual(update, *features)

@@ -1,0 +1,146 @@
+"""Relation profiles: what the counts of an entity's edges say about it.
+
+Entities with equal counts share one profile, so the network runs on the U distinct ones. In
+training, each query adds two more: its subject's and its answer's, less the hidden edges.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kgrctl.graph import Graph, offsets, ranges
+from kgrctl.kernels import Nodes, View
+
+from .gates import mlp
+
+HIDDEN, FEATURES = 256, 128
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Sparse rows of log(1 + count) per directed relation. The self-loop's slot holds the degree."""
+
+    ptr: Tensor
+    row: Tensor
+    relation: Tensor
+    value: Tensor
+
+    @classmethod
+    def count(cls, row: Tensor, relation: Tensor, rows: int, loop: int) -> Bags:
+        """From each row's edges, sorted by relation and ending with its self-loop."""
+        keys, count = torch.unique_consecutive(row * (loop + 1) + relation, return_counts=True)
+        degree = torch.bincount(row, minlength=rows) - 1
+        row, relation = keys // (loop + 1), keys % (loop + 1)
+        count = torch.where(relation == loop, degree[row], count)
+        ptr = offsets(torch.bincount(row, minlength=rows))
+        return cls(ptr, row, relation, count.double().log1p().float())
+
+    def take(self, rows: Tensor) -> Bags:
+        sizes = self.ptr.diff()[rows]
+        row, entry = ranges(self.ptr[rows], sizes)
+        return Bags(offsets(sizes), row, self.relation[entry], self.value[entry])
+
+
+class Census:
+    """A graph's distinct profiles, and which one each entity has."""
+
+    def __init__(self, graph: Graph) -> None:
+        everyone = torch.arange(graph.entities, device=graph.device)
+        bags = Bags.count(*graph.edges(everyone)[:2], graph.entities, graph.loop)
+        # Equal bags have equal sums of random 64-bit tags, one tag per (relation, count).
+        pairs, pair = torch.unique(
+            bags.relation << 32 | bags.value.view(torch.int32), return_inverse=True
+        )
+        generator = torch.Generator().manual_seed(0)
+        tags = torch.randint(-(2**63), 2**63 - 1, pairs.shape, generator=generator)
+        sums = torch.zeros_like(everyone).index_add_(0, bags.row, tags.to(graph.device)[pair])
+        distinct, self.profile_N = torch.unique(sums, return_inverse=True)
+        self.size = len(distinct)
+        example = torch.zeros_like(distinct).scatter_reduce_(0, self.profile_N, everyone, "amax")
+        self.bags = bags.take(example)
+        self._by_relation = self.bags.relation.argsort(stable=True)
+        self._relation_ptr = offsets(torch.bincount(self.bags.relation, minlength=graph.loop + 1))
+
+    def own_counts(self, relation: Tensor) -> Tensor:
+        """[B, U]: each profile's log(1 + count) of each query's relation."""
+        query, place = ranges(self._relation_ptr[relation], self._relation_ptr.diff()[relation])
+        entry = self._by_relation[place]
+        counts = self.bags.value.new_zeros(len(relation), self.size)
+        return counts.index_put_((query, self.bags.row[entry]), self.bags.value[entry])
+
+
+@dataclass(frozen=True)
+class Described:
+    """The entities as one batch sees them."""
+
+    features: Tensor  # [U, FEATURES], then two rows for each training query
+    prior_BN: Tensor
+    profile_N: Tensor
+    ends_B2: Tensor | None  # the subjects and answers that have rows of their own
+
+    def rows(self, nodes: Nodes) -> Tensor:
+        """Each node's row of `features`."""
+        rows = self.profile_N.index_select(0, nodes.entity)
+        if self.ends_B2 is not None:
+            first = len(self.features) - self.ends_B2.numel()
+            for side in (1, 0):
+                end = self.ends_B2[:, side].index_select(0, nodes.query)
+                (found,) = (nodes.entity == end).nonzero(as_tuple=True)
+                rows[found] = first + 2 * nodes.query[found] + side
+        return rows
+
+
+class Profiles(nn.Module):
+    def __init__(self, kinds: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Parameter(torch.randn(kinds, HIDDEN) * 0.2)
+        self.first_bias = nn.Parameter(torch.zeros(HIDDEN))
+        self.second = nn.Linear(HIDDEN, FEATURES)
+        self.relation = nn.Parameter(torch.randn(kinds, FEATURES) * 0.5)
+        self.asking = mlp(2 * FEATURES, HIDDEN, FEATURES).double()
+        self.own = nn.Parameter(torch.zeros(kinds, 2))
+
+    def encode(self, bags: Bags) -> Tensor:
+        hidden = F.embedding_bag(
+            bags.relation, self.first, bags.ptr[:-1], mode="sum", per_sample_weights=bags.value
+        )
+        return self.second(F.relu(hidden + self.first_bias))
+
+    def forward(
+        self, census: Census, features: Tensor, view: View, subject: Tensor, relation: Tensor
+    ) -> Described:
+        """`features` encodes the census. The prior scores every entity, reached or not."""
+        ends, of_subject = None, features[census.profile_N[subject]]
+        if self.training:
+            ends = view.hidden[:, :2]
+            pairs = Nodes(ends.flatten(), 2 * torch.arange(len(ends) + 1, device=ends.device))
+            bags = Bags.count(*view.edges(pairs)[:2], len(pairs), view.graph.loop)
+            edited = self.encode(bags).view(len(ends), 2, FEATURES)
+            of_subject = edited[:, 0]
+        # Ranking multiplies in float64, for the reason given in `gates`.
+        asking = self.asking(torch.cat([of_subject, self.relation[relation]], 1).double())
+        asking = asking.to(features.dtype) / FEATURES**0.5
+        prior_BU = (asking @ features.T).float() + self._own(relation, census.own_counts(relation))
+        prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
+        if ends is None:
+            return Described(features, prior_BN, census.profile_N, None)
+        asked = bags.value * (bags.relation == relation[bags.row // 2])
+        counts = asked.new_zeros(len(pairs)).index_add_(0, bags.row, asked).view(-1, 2)
+        prior_B2 = (edited * asking[:, None]).sum(2) + self._own(relation, counts)
+        # If both ends are one entity, its two rows are equal and may be written only once.
+        loops = ends[:, :1] == ends[:, 1:]
+        prior_B2 = torch.cat(
+            [prior_B2[:, :1], prior_B2[:, 1:].where(~loops, prior_B2[:, 1:].detach())], 1
+        )
+        prior_BN.scatter_(1, ends, prior_B2)
+        return Described(
+            torch.cat([features, edited.flatten(0, 1)]), prior_BN, census.profile_N, ends
+        )
+
+    def _own(self, relation: Tensor, counts: Tensor) -> Tensor:
+        weights = self.own[relation]
+        return weights[:, :1] * counts + weights[:, 1:] * counts.sign()

@@ -1,0 +1,16 @@
+"""Import a graph: a registered dataset, a folder of splits, or one file of triples."""
+
+from kgrctl.stage import Stage
+
+from .config import PrepConfig
+from .sources import locate
+
+stage = Stage(
+    name="prep",
+    help="Prepare a registered dataset, a folder of splits or a file of triples.",
+    version=1,
+    config=PrepConfig,
+    run=f"{__name__}.build:prepare",
+    kind="dataset",
+    locate=locate,
+)
