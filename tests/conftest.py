@@ -1,8 +1,39 @@
 import os
-from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import settings
+from support import SHARED, Cli, write_triples
+
+from kgrctl_stages.demo import family_tree
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # must precede the import of triton
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    monkeypatch.delenv("KGRCTL_HOME", raising=False)
+    monkeypatch.setenv("KGRCTL_MIRROR", str(tmp_path / "no-mirror"))  # never the network
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def mirror(monkeypatch):
+    if not (SHARED / "mirror").is_dir():
+        pytest.skip("needs the benchmark graphs in ../shared/data")
+    monkeypatch.setenv("KGRCTL_MIRROR", str(SHARED / "mirror"))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path / "workspace")
+
+
+@pytest.fixture
+def kin(tmp_path):
+    """A file with a small family tree."""
+    return write_triples(tmp_path / "kin.tsv", family_tree(couples=4, generations=3))

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from kgrctl.kernels import Kernels, Messages, Update
 
 from .config import MokgrConfig
-from .profiles import FEATURES
 
 MASKS = 251  # dropout masks drawn per layer and step; rows take them in turn
 
@@ -52,7 +51,7 @@ class Layer(nn.Module):
             self.vectors = uniform(7, width, fan_in=2 * width)
             self.vectors.data[5], self.vectors.data[6] = 1, 0  # LayerNorm's gain and bias
         if config.profiles:
-            self.describe = nn.Linear(FEATURES, width, bias=False)
+            self.describe = nn.Linear(2 * width, width, bias=False)
 
     def messages(self, states: Tensor, keys: Tensor, relation: Tensor) -> Messages:
         """(12), (13). Attention is two small tables: `keys` by node, and one by relation pair."""

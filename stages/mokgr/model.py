@@ -30,7 +30,7 @@ class World:
 
     graph: Graph
     census: Census | None = None
-    features: Tensor | None = None  # [U, FEATURES]
+    features: Tensor | None = None  # [U, 2D]
     tables: list[Tensor] = field(default_factory=list)  # the features, projected for each layer
 
 
@@ -190,12 +190,8 @@ def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:
 def _mix(scores_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor:
     """(5): add each layer's weighted scores. Weights are renormalised over the layers that ran."""
     total = torch.stack([weight for _, _, weight in scored]).sum(0)
-    places = [nodes.query * scores_BN.shape[1] + nodes.entity for nodes, _, _ in scored]
-    values = [
-        score * (weight / total).float().index_select(0, nodes.query)
-        for nodes, score, weight in scored
-    ]
-    flat = scores_BN.flatten()
-    for place, value in zip(places, values, strict=True):
-        flat = flat.index_add_(0, place, value)
+    flat = scores_BN.flatten().clone()
+    for nodes, score, weight in scored:
+        share = (weight / total).float().index_select(0, nodes.query)
+        flat.index_add_(0, nodes.query * scores_BN.shape[1] + nodes.entity, score * share)
     return flat.view_as(scores_BN)

@@ -17,8 +17,6 @@ from kgrctl.kernels import Nodes, View
 
 from .gates import mlp
 
-HIDDEN, FEATURES = 256, 128
-
 
 @dataclass(frozen=True)
 class Bags:
@@ -77,7 +75,7 @@ class Census:
 class Described:
     """The entities as one batch sees them."""
 
-    features: Tensor  # [U, FEATURES], then two rows for each training query
+    features: Tensor  # [U, 2D], then two rows for each training query
     prior_BN: Tensor
     profile_N: Tensor
     ends_B2: Tensor | None  # the subjects and answers that have rows of their own
@@ -97,11 +95,12 @@ class Described:
 class Profiles(nn.Module):
     def __init__(self, kinds: int, width: int) -> None:
         super().__init__()
-        self.first = nn.Parameter(torch.randn(kinds, HIDDEN) * 0.2)
-        self.first_bias = nn.Parameter(torch.zeros(HIDDEN))
-        self.second = nn.Linear(HIDDEN, FEATURES)
-        self.relation = nn.Parameter(torch.randn(kinds, FEATURES) * 0.5)
-        self.asking = mlp(2 * FEATURES, HIDDEN, FEATURES).double()
+        hidden, features = 4 * width, 2 * width
+        self.first = nn.Parameter(torch.randn(kinds, hidden) * 0.2)
+        self.first_bias = nn.Parameter(torch.zeros(hidden))
+        self.second = nn.Linear(hidden, features)
+        self.relation = nn.Parameter(torch.randn(kinds, features) * 0.5)
+        self.asking = mlp(2 * features, hidden, features).double()
         self.own = nn.Parameter(torch.zeros(kinds, 2))
 
     def encode(self, bags: Bags) -> Tensor:
@@ -119,11 +118,11 @@ class Profiles(nn.Module):
             ends = view.hidden[:, :2]
             pairs = Nodes(ends.flatten(), 2 * torch.arange(len(ends) + 1, device=ends.device))
             bags = Bags.count(*view.edges(pairs)[:2], len(pairs), view.graph.loop)
-            edited = self.encode(bags).view(len(ends), 2, FEATURES)
+            edited = self.encode(bags).view(len(ends), 2, -1)
             of_subject = edited[:, 0]
         # Ranking multiplies in float64, for the reason given in `gates`.
         asking = self.asking(torch.cat([of_subject, self.relation[relation]], 1).double())
-        asking = asking.to(features.dtype) / FEATURES**0.5
+        asking = asking.to(features.dtype) / features.shape[1] ** 0.5
         prior_BU = (asking @ features.T).float() + self._own(relation, census.own_counts(relation))
         prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
         if ends is None:

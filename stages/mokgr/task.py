@@ -63,8 +63,8 @@ class MokgrTask(Task):
         scores = outcome.scores
         if config.filtered_loss:
             query, other = self.dataset.train_answers.lookup(subject, relation)
-            penalty = torch.where(other == answer[query], 0.0, -1e9)
-            scores = scores.index_put((query, other), penalty, accumulate=True)
+            # Written behind autograd's back: a score that the softmax drops has no gradient.
+            scores.detach()[query, other] -= torch.where(other == answer[query], 0.0, 1e9)
         task = F.cross_entropy(scores, answer, reduction="sum")  # (7)
         used = {"length": outcome.lengths.weights.sum(0)}
         importance = imbalance(used["length"])  # (8)

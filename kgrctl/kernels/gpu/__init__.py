@@ -17,6 +17,7 @@ from . import edges, readout, updates
 
 HUB_DEGREE = 64  # a row with more edges gets a program to itself
 OUTER_PARTS = 128
+WARPS = 8  # with fewer, the blocks of the wide kernels spill out of registers
 
 
 class TritonKernels(FusedKernels):
@@ -107,7 +108,7 @@ class TritonKernels(FusedKernels):
             if rows := len(order):
                 grid = (rows if hub else triton.cdiv(rows, edges.SLOTS.value),)
                 where = order, rows, nodes.query, nodes.entity
-                kernel[grid](*where, *adjacency, *args, HUB=hub, **sizes)
+                kernel[grid](*where, *adjacency, *args, HUB=hub, **sizes, num_warps=WARPS)
 
     def _update(
         self,
@@ -119,22 +120,25 @@ class TritonKernels(FusedKernels):
     ) -> list[Tensor]:
         aggregate, previous, matrices, vectors = update[:4]
         rows, width = aggregate.shape
-        blocks, sizes = max(1, triton.cdiv(rows, updates.BLOCK.value)), (width, _padded(width))
+        block = 64 if grad is None else 32  # the backward pass holds twice as many values
+        blocks, sizes = max(1, triton.cdiv(rows, block)), (width, _padded(width))
         given = *update, rows, len(previous), len(update.dropout)
         if grad is None:
             out = torch.empty_like(aggregate)
-            kernel[(blocks,)](*given, *[out] * 6, *extra, False, *sizes, num_warps=4)
+            kernel[(blocks,)](*given, *[out] * 6, *extra, False, block, *sizes, num_warps=WARPS)
             return [out]
         grads = [torch.empty_like(aggregate), torch.zeros_like(previous)]
         saved = grad.new_empty(1 + max(map(max, factors)), rows, width)
         d_vectors = grad.new_empty(blocks, *vectors.shape)
         outputs = grad, matrices.mT.contiguous(), *grads, saved, d_vectors
-        kernel[(blocks,)](*given, *outputs, *extra, True, *sizes, num_warps=8)
+        kernel[(blocks,)](*given, *outputs, *extra, True, block, *sizes, num_warps=WARPS)
         if (kernel, grad.device) not in self._factors:
             self._factors[kernel, grad.device] = torch.tensor(factors, device=grad.device)
         grid = len(factors), min(blocks, OUTER_PARTS)
         partial = grad.new_empty(*grid, width, width)
-        updates.outer[grid](saved, self._factors[kernel, grad.device], rows, partial, *sizes)
+        updates.outer[grid](
+            saved, self._factors[kernel, grad.device], rows, partial, *sizes, num_stages=2
+        )
         return [*grads, partial.sum(1), d_vectors.sum(0)]
 
 

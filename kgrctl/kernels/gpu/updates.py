@@ -11,7 +11,7 @@ import triton.language as tl
 from .. import fused, spec
 from .blocks import load_rows, load_vector, store_rows, store_sum, times
 
-BLOCK = tl.constexpr(64)
+OUTER_BLOCK = tl.constexpr(32)
 EPSILON = tl.constexpr(spec.EPSILON)
 RELU, TANH = tl.constexpr(fused.RELU), tl.constexpr(fused.TANH)
 # For each matrix, the planes of `saved` that hold its input and its output's gradient.
@@ -25,7 +25,7 @@ def _tanh(x):
 
 
 @triton.jit
-def _block(origin, rows, old):
+def _block(origin, rows, old, BLOCK: tl.constexpr):
     """The block's rows, their previous rows, and which of each exist."""
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     source = tl.load(origin + row, row < rows, old)
@@ -41,9 +41,10 @@ def _save(saved, plane, rows, row, live, values, D: tl.constexpr, WIDE: tl.const
 def gru(
     aggregate, previous, w, b, origin, dropout, rows, old, masks,
     out, flipped, d_aggregate, d_previous, saved, d_b,
-    ACTIVATION: tl.constexpr, BACKWARD: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    BACKWARD: tl.constexpr, BLOCK: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    row, live, source, is_old = _block(origin, rows, old)
+    row, live, source, is_old = _block(origin, rows, old, BLOCK)
     x, before = (
         load_rows(aggregate, row, live, D, WIDE),
         load_rows(previous, source, is_old, D, WIDE),
@@ -93,9 +94,9 @@ def _mean(values, D: tl.constexpr):
 def residual(
     aggregate, previous, w, b, origin, dropout, rows, old, masks,
     out, flipped, d_aggregate, d_previous, saved, d_b, features, feature_row, d_features,
-    BACKWARD: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
+    BACKWARD: tl.constexpr, BLOCK: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    row, live, source, is_old = _block(origin, rows, old)
+    row, live, source, is_old = _block(origin, rows, old, BLOCK)
     column = tl.arange(0, WIDE)[None, :]
     a, before = (
         load_rows(aggregate, row, live, D, WIDE),
@@ -148,8 +149,8 @@ def outer(saved, factors, rows, partial, D: tl.constexpr, WIDE: tl.constexpr):
     left = saved + tl.load(factors + 2 * k) * rows * D
     right = saved + tl.load(factors + 2 * k + 1) * rows * D
     product = tl.zeros([WIDE, WIDE], tl.float32)
-    for block in range(part, tl.cdiv(rows, BLOCK), parts):
-        row = tl.arange(0, BLOCK).to(tl.int64) + block * BLOCK
+    for block in range(part, tl.cdiv(rows, OUTER_BLOCK), parts):
+        row = tl.arange(0, OUTER_BLOCK).to(tl.int64) + block * OUTER_BLOCK
         x, y = load_rows(left, row, row < rows, D, WIDE), load_rows(right, row, row < rows, D, WIDE)
         product = tl.dot(tl.trans(x), y, product)
     line = tl.arange(0, WIDE)

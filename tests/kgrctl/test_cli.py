@@ -1,0 +1,98 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from support import QUICK, write_triples
+
+TRAIN = f"train-mokgr {QUICK} --data"
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("prep wn18r", "Did you mean 'wn18rr'"),
+        ("prep kin.tsv --name umls", "registered"),
+        ("prep kin.tsv --name ../x", "cannot be a name"),
+        ("prep kin.tsv --keep 1.5", "--keep"),
+        ("train-mokgr --data nowhere", "'nowhere' is neither"),
+        ("train-mokgr --data kin.tsv --widht 3", "--widht"),
+        ("train-mokgr --data kin.tsv --width many", "--width"),
+        ("train-mokgr --data kin.tsv --lr nan", "--lr"),
+        ("train-mokgr --data kin.tsv --max-minutes 0", "--max-minutes"),
+        ("train-mokgr --data kin.tsv --aggregation median", "sum, mean, max"),
+        ("train-mokgr --data kin.tsv --pruners score,atention", "'attention'"),
+        ("train-mokgr --data kin.tsv --min-length 9 --max-length 3", "--min-length"),
+        ("train-mokgr --data kin.tsv --gpus 99", "--gpus 99"),
+        ("train-mokgr --data kin.tsv --config absent.toml", "absent.toml"),
+        ("train-mokgr --data kin.tsv --config typo.toml", "Did you mean 'epochs'"),
+        ("train-mokgr --data kin.tsv --config kin.tsv", "not valid UTF-8 TOML"),
+        ("eval --data kin.tsv --model mokgr", "kgrctl train-mokgr --data kin"),
+        ("eval --data kin.tsv --model a/b", "'a/b'"),
+        ("show nothing", "'nothing'"),
+        ("rm nothing", "'nothing'"),
+    ],
+)
+def test_bad_input_names_its_cause_and_changes_nothing(cli, kin, prepared, command, cause):
+    Path("typo.toml").write_text("epoch = 3")
+    if prepared:
+        cli("prep", kin)
+    message = cli.fails(command)
+    assert cause in message
+    assert len(message) < 400
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_one_gpu_without_any(cli, kin):
+    assert "finds no GPU" in cli.fails("train-mokgr --gpus 1 --data", kin)
+
+
+def test_json_is_one_document_and_logs_go_to_standard_error(cli, kin):
+    out, log = cli.spawn(TRAIN, kin, "--json").communicate()
+    keys = {"name", "id", "path", "cached", "epochs", "valid_mrr", "train_queries_per_s"}
+    result = json.loads(out)
+    assert keys <= result.keys()
+    assert (result["device"], result["backend"]) == ("cpu", "numba")
+    assert "valid MRR" in log
+
+
+def test_the_workspace_defaults_to_the_environment_then_the_folder(kin, monkeypatch, tmp_path):
+    import kgrctl
+
+    assert kgrctl.run("prep", source=kin).artifact.path.is_relative_to(tmp_path / ".kgrctl")
+    monkeypatch.setenv("KGRCTL_HOME", str(tmp_path / "home"))
+    assert kgrctl.run("prep", source=kin).artifact.path.is_relative_to(tmp_path / "home")
+
+
+def test_ls_show_and_rm(cli, kin):
+    model, scored = cli(TRAIN, kin), cli("eval --data kin --model mokgr")
+    names = [entry["names"] for entry in cli("ls")["artifacts"]]
+    assert names == [["kin"], ["kin/mokgr"], ["kin/mokgr.test"]]
+    shown = cli("show mokgr.test")
+    assert shown["results"]["mrr"] == scored["mrr"]
+    assert [(x["depth"], x["role"]) for x in shown["lineage"]] == [
+        (0, "data"), (0, "model"), (1, "data"),
+    ]  # fmt: skip
+    assert "max_length" in cli.text("show kin/mokgr")
+    assert "kin/mokgr.test" in cli.fails("rm mokgr")
+    assert cli("rm mokgr --recursive")["removed"] == [model["id"], scored["id"]]
+    assert [entry["names"] for entry in cli("ls")["artifacts"]] == [["kin"]]
+    assert not cli(TRAIN, kin)["cached"]
+
+
+def test_a_name_does_not_move_to_another_kind(cli, kin):
+    cli(TRAIN, kin)
+    assert "already names a model" in cli.fails("eval --data kin --model mokgr --name mokgr")
+
+
+def test_names_stay_text_in_a_terminal(cli, tmp_path):
+    relation = "[bold]\x1b[2J<b>"
+    pairs = [(f"a{i}", relation, f"b{i}") for i in range(3)]
+    path = write_triples(tmp_path / "x.tsv", pairs + [row[::-1] for row in pairs])
+    assert r"[bold]\x1b[2J<b>" in cli.text("prep", path)
+
+
+def test_the_demo_learns_the_family_offline(cli):
+    figures = cli("demo")["mokgr"]
+    assert figures["mrr"] > 0.9 > 0.1 > figures["baseline"]["mrr"]

@@ -1,0 +1,90 @@
+"""A query learns nothing from its own edge, and nothing from held-out triples."""
+
+import pytest
+import torch
+from support import QUICK, dataset_of, random_dataset, weights_of, write_splits
+
+from kgrctl.kernels import View
+from kgrctl.runtime import Runtime
+from kgrctl_stages.mokgr import MokgrConfig
+from kgrctl_stages.mokgr.model import MoKGR
+from kgrctl_stages.mokgr.profiles import Census
+from kgrctl_stages.mokgr.task import MokgrTask
+
+
+def scores_in_training(model, dataset, triples, whole_pair=False):
+    view = View.without(dataset.graph, triples, whole_pair=whole_pair)
+    world = model.train().survey(dataset.graph, Census(dataset.graph))
+    return model(world, view, triples[:, 0], triples[:, 1]).scores
+
+
+def model_for(dataset, backend, **options):
+    torch.manual_seed(0)
+    config = MokgrConfig(width=16, max_length=3, noise=0.0, **options)
+    return MoKGR(config, dataset.relations, Runtime.choose(0, backend).kernels)
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_an_answer_reachable_only_through_its_own_edge_stays_unreached(backend):
+    dataset = dataset_of([[0, 0, 1], [0, 0, 1], [0, 1, 2], [1, 1, 3]])
+    model = model_for(dataset, backend, profiles=False)
+    scores = scores_in_training(model, dataset, torch.tensor([[0, 0, 1], [1, 2, 0], [0, 1, 2]]))
+    assert (scores != 0).int().tolist() == [[1, 0, 1, 0], [0, 1, 0, 1], [1, 1, 0, 1]]
+
+
+@pytest.mark.parametrize("whole_pair", [False, True])
+def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair):
+    dataset = random_dataset(entities=12, sizes=(90, 1, 1))
+    model = model_for(dataset, "numba", budget_start=3, budget_peak=3, budget_end=3)
+    model.profiles.own.data.normal_()
+    loops = dataset.train[dataset.train[:, 0] == dataset.train[:, 2]]
+    triples = torch.cat([dataset.train[:12], loops[:2]])
+    trained = scores_in_training(model, dataset, triples, whole_pair)
+    for triple, scores in zip(triples, trained, strict=True):
+        gone = (dataset.train == triple).all(1)
+        if whole_pair:
+            gone = (dataset.train[:, ::2].sort().values == triple[::2].sort().values).all(1)
+        graph = dataset_of(dataset.train[~gone], entities=12, relations=3).graph
+        world = model.eval().survey(graph, Census(graph))
+        expected = model(world, View.whole(graph, 1), triple[:1], triple[1:2]).scores[0]
+        torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_validation_decides_what_training_hides_and_skips():
+    train = [[0, 0, 1], [1, 0, 2], [2, 0, 0], [2, 1, 3]]
+
+    def task(valid):
+        return MokgrTask(
+            MokgrConfig(), dataset_of(train, valid, entities=5), Runtime.choose(0, "torch")
+        )
+
+    assert [task(valid).whole_pair for valid in ([[0, 1, 3]], [[1, 1, 0]])] == [True, False]
+    assert [task(valid).examples for valid in ([[0, 1, 3]], [[0, 1, 4]])] == [6, 8]
+
+
+def as_folder(folder, dataset, **changes):
+    splits = {split: getattr(dataset, split).tolist() for split in ("train", "valid", "test")}
+    named = {
+        k: [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in v] for k, v in (splits | changes).items()
+    }
+    return write_splits(folder, **named)
+
+
+@pytest.mark.parametrize("preset", ["tuned", "paper"])
+def test_held_out_random_triples_score_chance(cli, tmp_path, preset):
+    folder = as_folder(tmp_path / "noise", random_dataset(100, 3, (600, 100, 500)))
+    cli(f"train-mokgr {QUICK} --preset {preset} --epochs 2 --data", folder)
+    result = cli("eval --data noise --model mokgr")
+    # About 96 candidates are left by the filter; one standard error is .004 and .9.
+    assert result["mrr"] == pytest.approx(sum(1 / k for k in range(1, 97)) / 96, abs=0.012)
+    assert result["mr"] == pytest.approx(48.5, abs=3.5)
+
+
+def test_test_triples_do_not_reach_the_weights(cli, tmp_path):
+    dataset = random_dataset()
+    folders = (
+        as_folder(tmp_path / "a", dataset),
+        as_folder(tmp_path / "b", dataset, test=dataset.test[:3].tolist()),
+    )
+    first, second = (cli(f"train-mokgr {QUICK} --validations 1 --data", f) for f in folders)
+    assert weights_of(first) == weights_of(second)

@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import QUICK, weights_of
+
+from kgrctl_stages.mokgr import MokgrConfig
+from kgrctl_stages.mokgr.presets import PAPER, TUNED, preset
+
+TRAIN = f"train-mokgr {QUICK} --max-length 4 --top-lengths 2 --budget-start 2 --budget-peak 3 --budget-end 2"
+ABLATIONS = [
+    "--importance-weight 0",
+    "--load-weight 0",
+    "--noise 0",
+    "--noise 0.2",
+    "--no-length-experts",
+    "--no-binary-gate",
+    *(f"--pruners {expert}" for expert in ("score", "attention", "semantic")),
+    *(
+        f"--pruner-weights equal --pruners {experts}"
+        for experts in (
+            "score,attention",
+            "score,semantic",
+            "attention,semantic",
+            "score,attention,semantic",
+        )
+    ),
+]
+
+
+def test_every_ablation_of_table_2_and_figure_5_changes_the_model(cli, kin):
+    runs = [cli(f"{TRAIN} --preset paper {switch} --data", kin) for switch in ["", *ABLATIONS]]
+    assert len(set(map(weights_of, runs))) == len(runs)
+
+
+def test_the_history_follows_the_experts(cli, kin):
+    last = pl.read_ipc(Path(cli(f"{TRAIN} --data", kin)["path"]) / "history.arrow")[-1]
+    for gate in ("length", "pruner"):
+        assert sum(last.select(f"^{gate}_.*$").row(0)) == pytest.approx(1)
+
+
+def test_the_stop_threshold_is_never_worse_on_validation_than_not_stopping(cli, kin):
+    tuned = cli(f"{TRAIN} --preset paper --data", kin)
+    assert cli("eval --data kin --model mokgr --split valid")["mrr"] == pytest.approx(
+        tuned["valid_mrr"]
+    )
+    assert (
+        tuned["valid_mrr"]
+        >= cli(f"{TRAIN} --preset paper --stop-threshold 1e30 --data kin")["valid_mrr"]
+    )
+
+
+def test_the_paper_preset_has_the_reference_settings():
+    config = MokgrConfig.of(preset({"preset": "paper"}, {"benchmark": "family"}, "cpu"))
+    assert (config.update, config.message, config.profiles) == ("gru", "additive", False)
+    assert (config.width, config.dropout, config.batch_size, config.lr) == (48, 0.29, 20, 0.0036)
+    assert (config.lengths, config.top_lengths, config.budget_peak) == (range(2, 9), 4, 2000)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_preset_is_a_valid_config(device):
+    for benchmark in {*PAPER, *(name for name, _ in TUNED), None}:
+        for given in ({}, {"preset": "paper"}):
+            values = preset(given, {"benchmark": benchmark, "train": 10**7}, device)
+            assert MokgrConfig.of(values).epochs > 0

@@ -1,0 +1,208 @@
+"""Files as people really save them give the clean file's graph, or a message naming the cause."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+from datetime import date
+
+import polars as pl
+import pytest
+from support import named_splits, write_splits, write_triples
+
+NAMES = ["NA", "null", "nan", "None", "true", "007", "7", "7.0", "1e3", "Ada Lovelace", "a, b: c"]
+NAMES += ['"quoted"', 'say "hi', "Zoë", "東京", "#1", "=1+1", "x;y"]
+TRIPLES = [
+    (name, relation, NAMES[(i + step) % len(NAMES)])
+    for step, relation in enumerate(["likes", "likes_inverse"], 1)
+    for i, name in enumerate(NAMES)
+]
+TSV = "".join("\t".join(row) + "\n" for row in TRIPLES)
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def as_frame(write):
+    content = io.BytesIO()
+    write(pl.DataFrame(TRIPLES, ["subject", "predicate", "object"], orient="row"), content)
+    return content.getvalue()
+
+
+def save(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name
+
+
+def graph(result):
+    return set.union(*named_splits(result).values())
+
+
+HEADER = ["Subject", "Predicate", "Object"]
+INDEXED = [
+    ["", *HEADER, "note"],
+    *([i, *row, "" if i % 2 else "x"] for i, row in enumerate(TRIPLES)),
+]
+SAME = {
+    "clean.tsv": TSV,
+    "crlf.txt": TSV.replace("\n", "\r\n"),
+    "cr.txt": TSV.replace("\n", "\r"),
+    "bom.tsv": "\ufeff" + TSV,
+    "blank-lines.tsv": "\n" + TSV.replace("\n", "\n\t\t\n \n").rstrip(),
+    "spaces.tsv": TSV.replace("\t", " \t "),
+    "empty-columns.tsv": "".join("\t" + "\t".join(row) + "\t\n" for row in TRIPLES),
+    "twice.tsv": TSV + TSV,
+    "header.tsv": "head\trelation\ttail\n" + TSV,
+    "joined.tsv": 2 * ("head\trelation\ttail\n" + TSV),
+    "reordered.tsv": "h\tt\tr\n" + "".join(f"{h}\t{t}\t{r}\n" for h, r, t in TRIPLES),
+    "z[1].TSV.gz": gzip.compress(TSV.encode()),
+    "z.tsv.bz2": bz2.compress(TSV.encode()),
+    "z.csv.xz": lzma.compress(as_csv(TRIPLES).encode()),
+    "comma.csv": as_csv(TRIPLES),
+    "comma.txt": as_csv(TRIPLES),
+    "semicolon.csv": as_csv(TRIPLES, delimiter=";"),
+    "spaced.csv": as_csv(TRIPLES, quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "indexed.csv": as_csv(INDEXED),
+    "titled.csv": as_csv([["My facts", "", ""], [], HEADER, *TRIPLES]),
+    "table.parquet": as_frame(pl.DataFrame.write_parquet),
+    "table.arrow": as_frame(pl.DataFrame.write_ipc),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_graph_as_the_clean_file(cli, tmp_path, name):
+    result = cli("prep", save(tmp_path, name, SAME[name]))
+    assert graph(result) == set(TRIPLES)
+    assert (result["entities"], result["relations"]) == (len(NAMES), 2)
+    assert result["id"] == cli("prep", save(tmp_path, "reference.tsv", TSV))["id"]
+
+
+SWAPPED = "".join(f"{h}\t{t}\t{r}\n" for h, r, t in TRIPLES)
+ODD_HEADER = "person\tfeeling\tfriend\n" + TSV
+FLAGGED = {
+    "utf-16": (TSV.encode("utf-16"), "--encoding utf-16"),
+    "utf-16-le": (TSV.replace("ë", "e").replace("東京", "T").encode("utf-16-le"), "--encoding"),
+    "swapped": (SWAPPED, "--columns head,tail,relation"),
+    "odd-header": (ODD_HEADER, "--header"),
+    "bars": (as_csv(TRIPLES, delimiter="|"), "--separator"),
+    "weights": (TSV.replace("\n", "\t0.5\n"), "--columns"),
+}
+
+
+@pytest.mark.parametrize("name", FLAGGED)
+def test_an_ambiguous_file_names_the_flag(cli, tmp_path, name):
+    content, flag = FLAGGED[name]
+    assert flag in cli.fails("prep", save(tmp_path, "data.txt", content))
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("utf-16", "--encoding utf-16"),
+        ("swapped", "--columns head,tail,relation"),
+        ("odd-header", "--header"),
+        ("odd-header", "--columns person,feeling,friend"),
+        ("bars", "--separator bar"),
+        ("weights", "--columns head,relation,tail,_"),
+    ],
+)
+def test_the_flag_then_gives_the_same_graph(cli, tmp_path, name, flags):
+    assert graph(cli(f"prep {flags}", save(tmp_path, "data.txt", FLAGGED[name][0]))) == set(TRIPLES)
+
+
+@pytest.mark.parametrize("header", ["", "head\trelation\ttail\n"])
+@pytest.mark.parametrize(
+    "line", ["a\tb", "a\t\tb", "\tr\tb", "a\tr\t ", "a\tr\tb\tc", "a\t\tr\tb", "a"]
+)
+def test_a_malformed_line_is_named(cli, tmp_path, header, line):
+    path = save(tmp_path, "data.tsv", f"{header or chr(10)}a\tr\tb\n\n{line}\nb\tr\tc\n")
+    assert f"{path}, line 4:" in cli.fails("prep", path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("x.csv", 'a,r,"two\nlines"\nb,r\nc,r,d\n', "line 3:"),
+        ("x.csv", 'a,r,b\nb,r,"open\nc,r,d\n', "line 2: a quote"),
+        ("x.tsv", b"a\tr\tb\nZo\xeb\tr\tb\n", "line 2: not valid utf-8"),
+        ("x.tsv", "", "no training triples"),
+        ("x.tsv", "head\trelation\ttail\n", "no training triples"),
+        ("x.tsv.gz", gzip.compress(TSV.encode())[:-20], "Cannot read"),
+        ("x.parquet", TSV, "Cannot read"),
+        ("x.nt", "<http://x.example/a> <http://x.example/r> oops .\n", "line 1"),
+    ],
+)
+def test_a_broken_file_is_named(cli, tmp_path, name, content, cause):
+    message = cli.fails("prep", save(tmp_path, name, content))
+    assert name in message
+    assert cause in message
+
+
+def test_more_relations_than_entities_is_no_swap(cli, tmp_path):
+    rows = [(f"e{i % 3}", f"r{i}", f"e{(i + 1) % 3}") for i in range(12)]
+    assert cli("prep", write_triples(tmp_path / "x.tsv", rows))["relations"] == 12
+
+
+def test_rdf_leaves_out_literals_and_is_repeatable(cli, tmp_path):
+    turtle = '@prefix : <urn:> . :a :r :b, [ :r :c ] ; :age 7 ; :name "A"@en .'
+    result = cli("prep", save(tmp_path, "x.ttl", turtle))
+    assert (result["entities"], result["literals"], len(graph(result))) == (4, 2, 3)
+    assert cli("prep --force x.ttl")["id"] == result["id"]
+    result = cli("prep", save(tmp_path, "y.nt", '<urn:a> <urn:r> _:b .\n_:b <urn:r> "7" .\n'))
+    assert (graph(result), result["literals"]) == ({("urn:a", "urn:r", "_:b")}, 1)
+
+
+def test_a_folder_of_splits(cli, tmp_path):
+    train, valid, test = TRIPLES[:30], TRIPLES[30:33], [*TRIPLES[33:], ("new", "likes", "NA")]
+    folder = write_splits(
+        tmp_path / "kg", facts=train[:20], train=train[15:], test=test + train[:2]
+    )
+    save(folder, "dev.tsv.gz", gzip.compress("".join("\t".join(x) + "\n" for x in valid).encode()))
+    result = cli("prep", folder)
+    assert named_splits(result) == {"train": set(train), "valid": set(valid), "test": set(test)}
+    assert (result["name"], result["duplicates"], result["overlap"]) == ("kg", 5, 2)
+
+
+def test_a_missing_validation_file_is_carved_from_train(cli, tmp_path):
+    splits = named_splits(
+        cli("prep", write_splits(tmp_path / "kg", train=TRIPLES[3:], test=TRIPLES[:3]))
+    )
+    assert splits["valid"]
+    assert splits["train"] | splits["valid"] == set(TRIPLES[3:])
+
+
+def test_two_files_for_one_split_are_refused(cli, tmp_path):
+    folder = write_splits(tmp_path / "kg", train=TRIPLES, valid=TRIPLES, dev=TRIPLES)
+    assert "both dev.txt and valid.txt" in cli.fails("prep", folder)
+
+
+def test_a_folder_cannot_take_a_registered_name(cli, tmp_path):
+    assert (
+        cli("prep", write_splits(tmp_path / "in" / "umls", train=TRIPLES))["name"] == "umls-local"
+    )
+
+
+def test_a_split_by_date_holds_out_the_latest(cli, tmp_path):
+    rows = [(*row, date(2020 + i // 4, 1, 31)) for i, row in enumerate(TRIPLES)]
+    path = save(tmp_path, "x.csv", as_csv([[*HEADER, "since"], *reversed(rows)]))
+    splits = named_splits(cli("prep --split-by since", path))
+    assert (splits["valid"], splits["test"]) == (set(TRIPLES[-8:-4]), set(TRIPLES[-4:]))
+    path.write_text(path.read_text().replace("2028-01-31", "01/02/2028"))
+    assert "line 2: '01/02/2028'" in cli.fails("prep --split-by since", path)
+
+
+def test_the_profile(cli, tmp_path):
+    chain = [(f"p{i}", "parent", f"p{i + 1}") for i in range(8)]
+    train = chain + [(t, "child", h) for h, _, t in chain]
+    train += [row[::way] for row in [("p0", "wed", "x"), ("y", "wed", "z")] for way in (1, -1)]
+    test = [("p0", "wed", end) for end in ("p1", "p2", "p7", "lost")]
+    profile = cli(
+        "prep", write_splits(tmp_path / "kg", train=train, valid=[("x", "wed", "y")], test=test)
+    )["profile"]
+    assert (profile["symmetric"], profile["inverse"]) == (["wed"], [["child", "parent"]])
+    assert profile["test_hops"] == {"1": 0.25, "2": 0.25, "3": 0, "4": 0, "5": 0, "more": 0.5}
+    assert (profile["entities_not_in_train"], profile["degree"]["max"]) == (1, 4)
