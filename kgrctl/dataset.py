@@ -8,9 +8,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .graph import Answers, Graph, directed
+from .graph import Answers, Graph, MultiMap, directed
 from .store import Artifact
 from .store.arrays import read_arrays
+
+HARDLY_EVER = 0.01  # of the validation triples
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,34 @@ class Dataset:
         """The ranking filter."""
         every = torch.cat([self.train, self.valid, self.test])
         return Answers(every, self.entities, self.relations)
+
+    @cached_property
+    def degree(self) -> Tensor:
+        """Each entity's training edges, in either direction."""
+        return torch.bincount(self.train[:, ::2].flatten(), minlength=self.entities)
+
+    @cached_property
+    def pairs_apart(self) -> bool:
+        """Whether the ends of validation triples are hardly ever adjacent in training.
+
+        If so, a training query should not see any edge between its two ends.
+        """
+        train = self.directed(self.train)
+        neighbours = MultiMap(train[:, 0], train[:, 2], self.entities)
+        adjacent = neighbours.contains(self.valid[:, 0], self.valid[:, 2])
+        return float(adjacent.float().mean()) < HARDLY_EVER
+
+    def worth_asking(self, skip_isolated: bool | None) -> Tensor:
+        """Mark the training triples to ask about, given that a query's own edge is hidden.
+
+        Hiding an entity's only edge poses a question unlike the held-out ones, unless those have
+        isolated entities too. `None` decides by the validation triples.
+        """
+        if skip_isolated is None:
+            isolated = (self.degree[self.valid[:, ::2]] == 0).any(1)
+            skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
+        connected = (self.degree[self.train[:, ::2]] > 1).all(1)
+        return connected if skip_isolated and connected.any() else torch.ones_like(connected)
 
     def directed(self, triples: Tensor) -> Tensor:
         return directed(triples, self.relations)

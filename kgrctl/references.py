@@ -48,6 +48,10 @@ def find_input(workspace: Workspace, wanted: Input, text: str, data: Data) -> Ar
         alike = [name for name in own if workspace.open(own[name]).kind == wanted.kind]
         raise missing(wanted, text, data.name, alike)
     artifact = _of_kind(workspace.open(found), wanted.kind, text)
+    if wanted.only_maker and artifact.stage != wanted.made_by:
+        raise UserError(
+            f"--{wanted.role} needs a result of {wanted.made_by}; {text!r} is from {artifact.stage}."
+        )
     if (origin := artifact.inputs["data"]) != data.artifact.id:
         called = [name for name, history in names.datasets.items() if origin in history]
         if data.name in called:

@@ -21,7 +21,7 @@ from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
 
 LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
-INHERITED = ("seed", "gpus", "backend")
+INHERITED = ("seed", "gpus", "backend", "preset")
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ class Runner:
         return artifact, False
 
 
-_HOW = ("seed", "epochs", "max_minutes")
+_HOW = ("preset", "seed", "epochs", "max_minutes")
 
 
 def _share(each: Input, given: Values) -> float:

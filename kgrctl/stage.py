@@ -30,6 +30,7 @@ class Input:
     kind: str = "model"
     # The stage that makes it when none is named or found. Without one, the flag is required.
     made_by: str | None = None
+    only_maker: bool = False  # no other stage's artifact will do
     needed: Callable[[Any], bool] = lambda config: True
     # The share of this stage's time budget that making it may use.
     time_share: float = 0.0

@@ -84,6 +84,19 @@ class FusedKernels(Kernels, ABC):
         inputs = states, key_AD, score_D, toward_BD
         return Summary(*_Differentiable.apply(ahead, back, 4, False, *inputs))
 
+    def pair_dots(self, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        def ahead(*inputs: Tensor) -> list[Tensor]:
+            dots = left.new_empty(len(rows))
+            self.dots_pass(*inputs, dots, dots, dots, backward=False)
+            return [dots]
+
+        def back(inputs: list[Tensor], _: object, grads: list[Tensor]) -> list[Tensor]:
+            found = [torch.zeros_like(side) for side in inputs[:2]]
+            self.dots_pass(*inputs, grads[0], *found, backward=True)
+            return found
+
+        return _Differentiable.apply(ahead, back, 1, False, left, right, rows, columns)[0]
+
     def top(self, nodes: Nodes, values_XM: Tensor, k: int) -> Tensor:
         bits = (values_XM + 0.0).contiguous().view(torch.int32)  # adding 0.0 turns -0.0 into 0.0
         chosen = torch.empty_like(bits, dtype=torch.int8)
@@ -128,6 +141,10 @@ class FusedKernels(Kernels, ABC):
         self, nodes: Nodes, *inputs: Tensor, grads: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """Gradients of the states, and of the key and score weights stacked as [A + 1, D]."""
+
+    @abstractmethod
+    def dots_pass(self, *tensors: Tensor, backward: bool) -> None:
+        """After the inputs of `pair_dots`: the dots or their gradient, then the two sides'."""
 
     @abstractmethod
     def select(self, nodes: Nodes, ordered_XM: Tensor, k: int, chosen_XM: Tensor) -> None:

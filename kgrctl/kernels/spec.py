@@ -131,6 +131,10 @@ class Kernels:
             states @ key_AD.T, (states * score_D).sum(1), total, squares, cosine.detach()
         )
 
+    def pair_dots(self, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        """left[rows[k]] . right[columns[k]] for each k; 0 where the column is negative."""
+        return (left[rows] * right[columns.clamp(min=0)]).sum(1) * (columns >= 0)
+
     def top(self, nodes: Nodes, values_XM: Tensor, k: int) -> Tensor:
         """For each of X rankings, mark each query's k largest rows. Ties go to the earlier row."""
         by_value = values_XM.argsort(dim=1, descending=True, stable=True)

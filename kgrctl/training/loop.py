@@ -55,6 +55,9 @@ class Task(ABC):
         """Choose inference settings for the best weights; return results to add or replace."""
         return {}
 
+    def write(self, job: Job[Any]) -> None:  # noqa: B027
+        """Store any files besides the weights and the history."""
+
 
 def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
     """Seed, build and train a task; write its weights and history; return the stage's results."""
@@ -213,6 +216,7 @@ class _Run:
     def write(self) -> Values:
         state = self.state
         write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
+        self.task.write(self.job)
         pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
         training_seconds = max(state.seconds - state.validation_seconds, 1e-9)
         return {

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph import Graph, MultiMap
+from kgrctl.graph import Graph
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, read_tensors
@@ -22,7 +22,6 @@ from .gates import imbalance
 from .model import MoKGR, Outcome
 from .profiles import Census
 
-HARDLY_EVER = 0.01
 STOP_SHARES = (0.1, 0.3, 0.6)  # thresholds are tried that would stop these shares of the tests
 
 
@@ -48,8 +47,8 @@ class MokgrTask(Task):
         self.config, self.dataset = config, dataset
         self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
         self.census = Census(dataset.graph) if config.profiles else None
-        self.whole_pair = _hides_pairs(config, dataset)
-        self.triples = dataset.directed(_training_triples(config, dataset))
+        self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
+        self.triples = dataset.directed(dataset.train[dataset.worth_asking(config.skip_isolated)])
         self.examples = len(self.triples)
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
@@ -106,25 +105,6 @@ class MokgrTask(Task):
         mrr, threshold = max(results)[0], -max(results)[1]
         gate.threshold.fill_(threshold)
         return {"valid_mrr": mrr, "stop_threshold": None if threshold == torch.inf else threshold}
-
-
-def _hides_pairs(config: MokgrConfig, dataset: Dataset) -> bool:
-    """Training should not see other edges between a pair if held-out pairs have none."""
-    if config.hide:
-        return config.hide == "pair"
-    train, valid = dataset.directed(dataset.train), dataset.valid
-    neighbours = MultiMap(train[:, 0], train[:, 2], dataset.entities)
-    return float(neighbours.contains(valid[:, 0], valid[:, 2]).float().mean()) < HARDLY_EVER
-
-
-def _training_triples(config: MokgrConfig, dataset: Dataset) -> Tensor:
-    """Nor should it ask about isolated entities, if held-out triples never do."""
-    degree = dataset.graph.ptr.diff() - 1
-    skip = config.skip_isolated
-    if skip is None:
-        skip = float((degree[dataset.valid[:, ::2]] == 0).any(1).float().mean()) < HARDLY_EVER
-    connected = dataset.train[(degree[dataset.train[:, ::2]] > 1).all(1)]
-    return connected if skip and len(connected) else dataset.train
 
 
 def train(job: Job[MokgrConfig]) -> Values:

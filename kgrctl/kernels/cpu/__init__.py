@@ -13,7 +13,7 @@ from ...graph import offsets
 from ..frontier import Nodes, View
 from ..fused import FusedKernels
 from ..spec import Aggregation, Messages, Summary, Update
-from . import edges, readout, updates
+from . import dots, edges, readout, updates
 from .launch import threads
 from .tiles import TILE
 
@@ -93,6 +93,12 @@ class NumbaKernels(FusedKernels):
         given = nodes.queries, nodes.ptr, states, key, len(key), score[None]
         readout.read_back(*given, grads[0].view(-1), *grads[1:], *outputs)
         return outputs[0], outputs[1].sum(0)
+
+    def dots_pass(self, *tensors: Tensor, backward: bool) -> None:
+        if backward:
+            dots.dots_back(*tensors, len(tensors[2]))
+        else:
+            dots.dots(*tensors[:5], len(tensors[2]))
 
     def select(self, nodes: Nodes, ordered_XM: Tensor, k: int, chosen_XM: Tensor) -> None:
         readout.select(nodes.queries, nodes.ptr, ordered_XM, len(ordered_XM), k, chosen_XM)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..frontier import Nodes, View
 from ..fused import FusedKernels
 from ..spec import Aggregation, Messages, Summary, Update
-from . import edges, readout, updates
+from . import dots, edges, readout, updates
 
 HUB_DEGREE = 64  # a row with more edges gets a program to itself
 OUTER_PARTS = 128
@@ -90,6 +90,11 @@ class TritonKernels(FusedKernels):
         sizes = _sizes(states, grads[0]) | {"NARROW": _padded(len(weights))}
         readout.read_back[grid](nodes.ptr, states, weights, *grads, *outputs, **sizes)
         return outputs[0], outputs[1].sum((0, 1))
+
+    def dots_pass(self, *tensors: Tensor, backward: bool) -> None:
+        width, pairs = tensors[0].shape[1], len(tensors[2])
+        grid = (max(1, triton.cdiv(pairs, dots.BLOCK.value)),)
+        dots.dots[grid](*tensors, pairs, backward, width, _padded(width))
 
     def select(self, nodes: Nodes, ordered_XM: Tensor, k: int, chosen_XM: Tensor) -> None:
         grid = nodes.queries, len(ordered_XM)

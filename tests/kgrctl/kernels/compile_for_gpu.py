@@ -51,6 +51,7 @@ def main(width):
     outputs = [kernels.propagate(view, nodes, nodes, sent, how)[0] for how in ("sum", "max")]
     outputs += [kernels.gru(gru, "tanh"), kernels.residual(residual, states, origin)]
     outputs += kernels.summarise(nodes, states, key, score, torch.zeros(1, width))[:1]
+    outputs.append(kernels.pair_dots(states, states, origin, origin))
     sum(output.sum() for output in outputs).backward()
     print(json.dumps(shared, indent=1))
 

@@ -161,6 +161,13 @@ def test_summarise(backend, width):
     assert_agree(backend, lambda k: k.summarise(nodes, *inputs, toward), inputs)
 
 
+@pytest.mark.parametrize(("pairs", "width"), [(0, 16), (70, 16), (70, 35)])
+def test_pair_dots(backend, pairs, width):
+    sides = leaves(backend[1], (5, width), (9, width))
+    rows, columns = (torch.randint(*span, (pairs,)).to(backend[1]) for span in [(0, 5), (-1, 9)])
+    assert_agree(backend, lambda k: [k.pair_dots(*sides, rows, columns)], sides)
+
+
 @pytest.mark.parametrize("k", [1, 3, 1050])
 def test_top(backend, k):
     tested, device = backend

@@ -18,5 +18,6 @@ def test_every_kernel_compiles_for_a_gpu(tmp_path):
     shared = json.loads(subprocess.check_output(script, env=environment))
     assert {name.split()[0] for name in shared} == {
         "mark", "send", "send_back", "gru", "residual", "outer", "read", "read_back", "select",
+        "dots",
     }  # fmt: skip
     assert max(shared.values()) <= SMALL_GPU_SHARED_MEMORY

@@ -1,0 +1,67 @@
+"""LR-GCN: a predictor for sparse graphs that learns from a walker's paths and rules."""
+
+from kgrctl.stage import Input, Stage
+
+from . import presets
+from .config import JointConfig, PredictorConfig, WalkerConfig
+
+pretrain_gnn = Stage(
+    name="pretrain-gnn",
+    help="Train LR-GCN's predictor: CompGCN or ComplEx.",
+    version=1,
+    config=PredictorConfig,
+    run=f"{__name__}.predictor.task:train",
+    kind="model",
+    default_name="gnn",
+    preset=presets.predictor,
+    scorer=f"{__name__}.predictor.task:load",
+)
+
+pretrain_rl = Stage(
+    name="pretrain-rl",
+    help="Train LR-GCN's walker, mine its paths and weigh its rules.",
+    version=1,
+    config=WalkerConfig,
+    run=f"{__name__}.walker.task:train",
+    kind="model",
+    default_name="rl",
+    inputs=(
+        Input(
+            "gnn",
+            "The model that shapes rewards. [default: gnn, trained if missing]",
+            made_by="pretrain-gnn",
+            needed=lambda config: config.shaping,
+            time_share=0.5,
+        ),
+    ),
+    preset=presets.walker,
+    scorer=f"{__name__}.walker.task:load",
+)
+
+train_lrgcn = Stage(
+    name="train-lrgcn",
+    help="Train LR-GCN: refine a predictor with a walker's paths and rules.",
+    version=1,
+    config=JointConfig,
+    run=f"{__name__}.joint.task:train",
+    kind="model",
+    default_name="lrgcn",
+    inputs=(
+        Input(
+            "gnn",
+            "The predictor to start from. [default: gnn, trained if missing]",
+            made_by="pretrain-gnn",
+            only_maker=True,
+            time_share=0.4,
+        ),
+        Input(
+            "rl",
+            "The walker whose paths teach it. [default: rl, trained if missing]",
+            made_by="pretrain-rl",
+            only_maker=True,
+            time_share=0.2,
+        ),
+    ),
+    preset=presets.joint,
+    scorer=f"{__name__}.predictor.task:load",
+)

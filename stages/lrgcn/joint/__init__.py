@@ -1,0 +1,1 @@
+"""Joint training: long-range convolution, distillation and the M-step."""

@@ -1,0 +1,74 @@
+"""Small pieces that the predictor and the walker share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def xavier(*shape: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.xavier_normal_(torch.empty(shape)))
+
+
+def autocast(precision: str | None, device: torch.device) -> torch.autocast:
+    """bfloat16 products if asked for or, when left automatic, if the hardware has them."""
+    if precision:
+        wanted = precision == "bfloat16"
+    elif device.type == "cuda":
+        wanted = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        wanted = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+
+
+def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
+    """On a CPU, where random numbers are dear, the rate is rounded so that a byte decides."""
+    if not (training and rate) or x.device.type != "cpu":
+        return F.dropout(x, rate, training)
+    cut = round(256 * rate)
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    mask = torch.empty_like(x)
+    random = words.view(torch.uint8)[: x.numel()].ge_(cut)
+    mask.as_strided((x.numel(),), (1,)).copy_(random)
+    return x * mask.mul_(256 / (256 - cut))
+
+
+def tanh(x: Tensor) -> Tensor:
+    """torch's sigmoid is several times as fast as its tanh on a CPU."""
+    return x.tanh() if x.dtype == torch.bfloat16 or x.is_cuda else 2 * torch.sigmoid(2 * x) - 1
+
+
+class BatchNorm(nn.Module):
+    """Batch normalisation that auxiliary rows can use without moving its running statistics."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.gain, self.bias = (
+            nn.Parameter(torch.ones(channels)),
+            nn.Parameter(torch.zeros(channels)),
+        )
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("variance", torch.ones(channels))
+
+    def forward(self, x: Tensor, track: bool = True) -> Tensor:
+        batched = self.training and len(x) > 1
+        running = (self.mean, self.variance) if track or not batched else (None, None)
+        return F.batch_norm(x, *running, self.gain, self.bias, batched)
+
+
+def in_tiles(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:
+    """Apply a row-wise function to padded tiles of one size.
+
+    Matrix products round differently at different sizes, which would let a query's batch mates
+    decide its near ties.
+    """
+    count, size = len(rows[0]), 2048 if rows[0].is_cuda else 128
+    padded = (F.pad(t, (0, 0) * (t.dim() - 1) + (0, -count % size)).split(size) for t in rows)
+    results = [function(*tile) for tile in zip(*padded, strict=True)]
+    return tuple((torch.cat(p) if len(p) > 1 else p[0])[:count] for p in zip(*results, strict=True))

@@ -1,0 +1,55 @@
+"""A backbone with entity biases and an answer prior, as a model and as a scorer."""
+
+from __future__ import annotations
+
+from importlib.metadata import entry_points
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kgrctl.dataset import Dataset
+
+from ..config import BACKBONES, PredictorConfig
+from ..layers import in_tiles
+from .backbone import Backbone, Encoded
+from .prior import Prior
+
+
+class Predictor(nn.Module):
+    def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
+        super().__init__()
+        self.config = config
+        self.backbone: Backbone = entry_points(group=BACKBONES)[config.backbone].load()(
+            config, dataset
+        )
+        self.bias = nn.Parameter(torch.zeros(dataset.entities), not config.anchor_degree)
+        self.prior = Prior(dataset) if config.prior else None
+
+    def logits(self, encoded: Encoded, query_BD: Tensor) -> Tensor:
+        """(1), without the prior."""
+        return F.linear(query_BD, encoded.entities, self.bias)
+
+
+class PredictorScorer:
+    def __init__(self, model: Predictor) -> None:
+        self.model = model.eval()
+        self.batch_size = 2048 if model.bias.is_cuda else 128
+        with torch.no_grad():
+            self.encoded = model.backbone.encode(None)
+
+    @torch.no_grad()
+    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        """Logits, since probabilities saturate into ties."""
+        (scores,) = in_tiles(self._tile, subject, relation)
+        if self.model.prior:
+            scores.view(-1).index_add_(0, *self.model.prior(subject, relation))
+        return scores
+
+    def _tile(self, subject: Tensor, relation: Tensor) -> tuple[Tensor]:
+        entities, relations = self.encoded
+        query = self.model.backbone.ask(entities[subject], relations[relation])
+        return (self.model.logits(self.encoded, query),)
+
+    def probabilities(self, scores_BN: Tensor) -> Tensor:
+        return scores_BN.sigmoid() if self.model.config.loss == "bce" else scores_BN.softmax(1)

@@ -1,0 +1,110 @@
+"""Train the walker by REINFORCE, mine its paths, and load it as a scorer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kgrctl.dataset import Dataset
+from kgrctl.runtime import Runtime
+from kgrctl.scoring import WEIGHTS, Scorer, load_scorer, read_tensors
+from kgrctl.stage import Job, Values
+from kgrctl.store import Artifact
+from kgrctl.training import Task, fit
+
+from ..config import WalkerConfig
+from ..layers import autocast
+from .mined import Mined, read_rules, write_rule_table
+from .paths import Paths, Rules, RuleWeights, rule_keys
+from .policy import Policy, Queries
+from .search import beam_search, roll_out
+
+UNREACHED = -1e4
+
+
+class WalkerScorer:
+    """An entity scores its best path's log-probability, plus the log of its rule's weight (3)."""
+
+    def __init__(self, policy: Policy, rules: Rules | None) -> None:
+        self.policy, dataset = policy.eval(), policy.dataset
+        self.batch_size = 1024 if dataset.device.type == "cuda" else 128
+        weighted = rules is not None and policy.config.rule_weights
+        self.weights = RuleWeights(rules, 2 * dataset.relations) if rules and weighted else None
+
+    def paths(self, subject: Tensor, relation: Tensor) -> tuple[Paths, Tensor]:
+        """The paths found for the queries, and their scores."""
+        paths = beam_search(self.policy, Queries(subject, relation), self.policy.config.beam)
+        paths = paths.take(paths.length > 0)
+        if self.weights is None:
+            return paths, paths.log_p
+        return paths, paths.log_p + self.weights(relation[paths.query], paths).log()
+
+    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        (paths, merit), entities = self.paths(subject, relation), self.policy.dataset.entities
+        scores = merit.new_full((len(subject), entities), UNREACHED)
+        scores.view(-1).scatter_reduce_(0, paths.query * entities + paths.end, merit, "amax")
+        return scores
+
+
+class WalkerTask(Task):
+    model: Policy
+    scoring_cost = 1.0
+    tuning_passes = 1
+
+    def __init__(
+        self, config: WalkerConfig, dataset: Dataset, runtime: Runtime, shaper: Scorer | None
+    ) -> None:
+        self.config, self.shaper = config, shaper
+        self.triples = dataset.directed(dataset.train)
+        # Refuse rules too long to number before training, rather than after.
+        rule_keys(
+            self.triples[:0, 0], self.triples.new_zeros(0, config.steps), 2 * dataset.relations
+        )
+        self.model = Policy(config, dataset, runtime.kernels).to(runtime.device)
+        self.autocast = autocast(config.precision, runtime.device)
+        self.examples = len(self.triples)
+        self.mined: Mined | None = None
+
+    def loss(self, batch: Tensor) -> Tensor:
+        subject, relation, answer = self.triples[batch].unbind(1)
+        with self.autocast:
+            walked = roll_out(self.model, Queries(subject, relation, answer))
+        reward = (walked.end == answer[:, None]).float()
+        if self.shaper:
+            scores = self.shaper(subject, relation)
+            likely = getattr(self.shaper, "probabilities", lambda s: s.softmax(1))(scores)
+            reward = reward.maximum(likely.gather(1, walked.end))
+        reward = reward * walked.finished
+        return -(reward * walked.log_p + self.config.entropy * walked.entropy).mean()
+
+    def scorer(self) -> WalkerScorer:
+        return WalkerScorer(self.model, self.mined.rules if self.mined else None)
+
+    def tune(self, validate: Callable[[], float]) -> Values:
+        self.mined = Mined.mine(self.model)
+        counts = {"paths": len(self.mined.rule), "rules": len(self.mined.rules.head)}
+        return {"valid_mrr": validate(), **counts}
+
+    def write(self, job: Job[WalkerConfig]) -> None:
+        mined = self.mined or Mined.mine(self.model)
+        mined.write(job.out)
+        write_rule_table(job.out, mined.rules, mined.rules.precision, job.inputs["data"])
+
+
+def train(job: Job[WalkerConfig]) -> Values:
+    dataset = Dataset.load(job.inputs["data"], job.runtime.device)
+
+    def make() -> WalkerTask:
+        shaping = job.config.shaping
+        shaper = load_scorer(job.inputs["gnn"], dataset, job.runtime) if shaping else None
+        return WalkerTask(job.config, dataset, job.runtime, shaper)
+
+    return fit(job, dataset, make)
+
+
+def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> WalkerScorer:
+    policy = Policy(WalkerConfig.of(artifact.config), dataset, runtime.kernels)
+    policy.load_state_dict(read_tensors(artifact.path / WEIGHTS))
+    return WalkerScorer(policy.to(runtime.device), read_rules(artifact, runtime.device))
