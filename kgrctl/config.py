@@ -123,5 +123,8 @@ class TrainingConfig(DeviceConfig):
     beta2: float = option(0.98, "Decay of the optimiser's second moment.", high=0.99999)
     weight_decay: float = option(0.01, "Weight decay.")
     clip: float = option(1.0, "Largest gradient norm; 0 turns clipping off.")
+    average: float = option(
+        0.0, "Validate and keep the mean weights of this last share of steps.", high=1
+    )
     validations: int = option(10, "Evenly spaced validations in a full run.", 1)
     patience: int = option(4, "Validations without gain before the run winds down early.", 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -24,14 +25,51 @@ class Dataset:
     train: Tensor
     valid: Tensor
     test: Tensor
+    artifact: Artifact | None = None
+    prefix: str = ""  # "ind_" for an inductive dataset's second graph
+    edited: bool = False  # `train` is no longer the artifact's
 
     @classmethod
     def load(cls, artifact: Artifact, device: torch.device, *, unseen: bool = False) -> Dataset:
         """With `unseen`, an inductive dataset's second graph, which has entities of its own."""
         arrays, facts = read_arrays(artifact.path / "triples.h5"), artifact.results
-        names = [("ind_" if unseen else "") + split for split in ("train", "valid", "test")]
-        splits = (torch.from_numpy(arrays[name]).to(device, torch.int64) for name in names)
-        return cls(facts["ind_entities" if unseen else "entities"], facts["relations"], *splits)
+        prefix = "ind_" if unseen else ""
+        names = [prefix + split for split in ("train", "valid", "test")]
+        train, valid, test = (
+            torch.from_numpy(arrays[name]).to(device, torch.int64) for name in names
+        )
+        return cls(
+            facts[f"{prefix}entities"], facts["relations"], train, valid, test, artifact, prefix
+        )
+
+    def with_every_fact(self) -> Dataset:
+        """The same dataset, with its held-out triples in the graph too."""
+        return replace(self, train=torch.cat([self.train, self.valid, self.test]), edited=True)
+
+    def is_training_graph_of(self, made: Artifact) -> bool:
+        """Whether an artifact was made from exactly this graph."""
+        assert self.artifact
+        same = made.input("data").results["graph"] == self.artifact.results["graph"]
+        return same and not self.prefix and not self.edited
+
+    @cached_property
+    def entity_names(self) -> pl.DataFrame:
+        """Columns `name` and `label`, in the order of the ids."""
+        assert self.artifact
+        return pl.read_ipc(self.artifact.path / f"{self.prefix}entities.arrow")
+
+    @cached_property
+    def relation_names(self) -> pl.DataFrame:
+        assert self.artifact
+        return pl.read_ipc(self.artifact.path / "relations.arrow")
+
+    def named(self, triples: Tensor) -> pl.DataFrame:
+        """Stored triples as columns head, relation and tail."""
+        entities, (head, relation, tail) = self.entity_names["name"], triples.T.cpu().numpy()
+        relations = self.relation_names["name"].gather(relation)
+        return pl.DataFrame(
+            {"head": entities.gather(head), "relation": relations, "tail": entities.gather(tail)}
+        )
 
     @property
     def device(self) -> torch.device:
@@ -44,13 +82,12 @@ class Dataset:
     @cached_property
     def train_answers(self) -> Answers:
         """All that training may know."""
-        return Answers(self.train, self.entities, self.relations)
+        return self.answers(self.train)
 
     @cached_property
     def known_answers(self) -> Answers:
         """The ranking filter."""
-        every = torch.cat([self.train, self.valid, self.test])
-        return Answers(every, self.entities, self.relations)
+        return self.answers(torch.cat([self.train, self.valid, self.test]))
 
     @cached_property
     def degree(self) -> Tensor:
@@ -79,6 +116,9 @@ class Dataset:
             skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
         connected = (self.degree[self.train[:, ::2]] > 1).all(1)
         return connected if skip_isolated and connected.any() else torch.ones_like(connected)
+
+    def answers(self, triples: Tensor) -> Answers:
+        return Answers(triples, self.entities, self.relations)
 
     def directed(self, triples: Tensor) -> Tensor:
         return directed(triples, self.relations)

@@ -26,3 +26,10 @@ class UnknownSource(UserError):
     def __init__(self, text: str, known: Iterable[str]) -> None:
         self.known = list(dict.fromkeys(known))
         super().__init__(f"{text!r} is neither a dataset nor a path. {suggest(text, self.known)}")
+
+
+class TooLarge(UserError):
+    """A batch does not fit in memory. It reaches the user only if one query alone does not."""
+
+    def __init__(self) -> None:
+        super().__init__("Out of memory. Lower --width or the budgets, or raise --max-memory.")

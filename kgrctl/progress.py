@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,8 +40,13 @@ def console() -> Console:
 
 
 @contextmanager
-def bar(title: str, unit: str = "queries") -> Iterator[Callable[[float, int], None]]:
+def bar(
+    title: str, unit: str = "queries", shown: bool = True
+) -> Iterator[Callable[[float, int], None]]:
     """Show a bar in a terminal. Call the result with the fraction and the count done so far."""
+    if not (shown and sys.stderr.isatty()) or os.environ.get("LOCAL_RANK", "0") != "0":
+        yield lambda fraction, count: None
+        return
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = (
@@ -48,8 +55,7 @@ def bar(title: str, unit: str = "queries") -> Iterator[Callable[[float, int], No
         TextColumn("{task.percentage:3.0f}%  {task.fields[rate]:,.0f} " + f"{unit}/s"),
         TimeRemainingColumn(),
     )
-    hidden = not console().is_terminal
-    with Progress(*columns, console=console(), transient=True, disable=hidden) as progress:
+    with Progress(*columns, console=console(), transient=True) as progress:
         task, start = progress.add_task(title, total=1, rate=0), clock()
 
         def report(fraction: float, count: int) -> None:

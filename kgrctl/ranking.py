@@ -14,9 +14,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .calibration import Guesses, odds
+from .distributed import team
 from .errors import NotFinite
 from .graph import Answers
-from .scoring import Scorer
+from .scoring import Scorer, score
 
 COMPARISONS = 2**22  # scores compared at once
 
@@ -26,6 +28,7 @@ class Ranks:
     better: Tensor
     tied: Tensor
     distinct: int  # the (subject, relation) queries that were scored
+    guesses: Guesses | None = None
 
     def __getitem__(self, rows: slice | Tensor) -> Ranks:
         return Ranks(self.better[rows], self.tied[rows], self.distinct)
@@ -56,32 +59,53 @@ def rank(
     known: Answers,
     batch_size: int | None = None,
     report: Callable[[float, int], None] = lambda fraction, count: None,
+    guesses: tuple[int, Answers] | None = None,
 ) -> Ranks:
     """Rank each directed triple's object. `known` must contain the triples themselves.
 
-    Triples that share a subject and relation share one call of the scorer.
+    Triples that share a subject and relation share one call of the scorer, and the ranks of a team
+    take batches in turn. `guesses` asks for each query's k best candidates too, given which known
+    answers are to count as missing rather than be filtered.
     """
     stride = int(triples[:, 1].max()) + 1
     keys, query = torch.unique(triples[:, 0] * stride + triples[:, 1], return_inverse=True)
     query, order = query.sort(stable=True)
-    size = batch_size or scorer.batch_size
+    size = batch_size or int(-team.largest(-scorer.batch_size)[0])
     starts = torch.arange(0, len(keys) + size, size, device=keys.device)
     bounds = torch.searchsorted(query, starts).tolist()
-    better, tied = torch.empty_like(query), torch.empty_like(query)
-    for i, batch in enumerate(keys.split(size)):
-        subject, relation = batch // stride, batch % stride
-        scores_BN = scorer(subject, relation)
-        if not torch.stack(scores_BN.aminmax()).isfinite().all():
-            raise NotFinite("The model gave a score that is NaN or infinite.")
+    counts, finite = query.new_zeros(2, len(query)), True
+    best = torch.zeros(2, len(keys), guesses[0] if guesses else 0, device=keys.device)
+    for i in range(team.rank(), len(bounds) - 1, team.size()):
+        batch = slice(i * size, (i + 1) * size)
+        subject, relation = keys[batch] // stride, keys[batch] % stride
+        scores_BN = score(scorer, subject, relation)
+        if not (finite := bool(torch.stack(scores_BN.aminmax()).isfinite().all())):
+            break
         row, place = query[bounds[i] : bounds[i + 1]] - i * size, order[bounds[i] : bounds[i + 1]]
         own = scores_BN[row, triples[place, 2], None]
+        if guesses:
+            missing = guesses[1].lookup(subject, relation)
+            held = scores_BN[missing]
         scores_BN[known.lookup(subject, relation)] = -torch.inf
         step = max(1, COMPARISONS // scores_BN.shape[1])
         for rows, places, wanted in zip(*(t.split(step) for t in (row, place, own)), strict=True):
-            better[places], tied[places] = _count(scores_BN.index_select(0, rows), wanted)
-        done = i * size + len(batch)
-        report(done / len(keys), done)
-    return Ranks(better.cpu(), tied.cpu() + 1, len(keys))
+            counts[:, places] = torch.stack(_count(scores_BN.index_select(0, rows), wanted))
+        if guesses:
+            values, entity = _best(scores_BN.index_put_(missing, held), guesses[0])
+            best[0, batch] = values
+            best[1, batch] = guesses[1].contains(subject[:, None], relation[:, None], entity)
+        report(min(batch.stop / len(keys), 1), i * size + len(subject))
+    if team.largest(not finite)[0]:
+        raise NotFinite("The model gave a score that is NaN or infinite.")
+    (better, tied), (values, correct) = team.pool(counts).cpu(), team.pool(best).cpu()
+    return Ranks(better, tied + 1, len(keys), Guesses(values, correct > 0) if guesses else None)
+
+
+def _best(scores_BN: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The odds and ids of each row's k best entities. It overwrites the scores."""
+    values, entity = scores_BN.max(1, keepdim=True) if k == 1 else scores_BN.topk(k)
+    total = scores_BN.sub_(values[:, :1]).clamp_(min=-80).exp_().sum(1, keepdim=True).log()
+    return odds(values - values[:, :1], total), entity
 
 
 def _count(scores_BN: Tensor, own_B1: Tensor) -> tuple[Tensor, Tensor]:

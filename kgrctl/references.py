@@ -19,8 +19,17 @@ class Data:
     artifact: Artifact
 
 
-def find_dataset(workspace: Workspace, text: str) -> Data | tuple[Stage, Source, Values]:
-    """A prepared dataset; or the stage and source that make it, with how it was last prepared."""
+@dataclass(frozen=True)
+class Unprepared:
+    """A source, with the name and options that it was last prepared with. It may be cached."""
+
+    name: str
+    stage: Stage
+    source: Source
+    options: Values
+
+
+def find_dataset(workspace: Workspace, text: str) -> Data | Unprepared:
     names = workspace.names()
     prepared = text if workspace.has(text) else names.dataset(text)
     # A folder that gave its name to a dataset is read as the path, so that edits are noticed.
@@ -35,33 +44,57 @@ def find_dataset(workspace: Workspace, text: str) -> Data | tuple[Stage, Source,
     except UnknownSource as error:
         known = [*filter(names.dataset, names.datasets), *error.known]
         raise UnknownSource(text, known) from None
-    return importer, source, names.sources.get(str(source.path), {})
+    last = names.sources.get(str(source.path), {})
+    return Unprepared(last.get("name", source.name), importer, source, last.get("options", {}))
 
 
-def find_input(workspace: Workspace, wanted: Input, text: str, data: Data) -> Artifact:
-    """The artifact behind NAME, DATASET/NAME or an id. It must derive from this very dataset."""
+def check_exists(workspace: Workspace, wanted: Input, text: str, dataset: str) -> None:
+    """Refuse a reference that no version of the dataset could satisfy."""
+    names = workspace.names()
+    if "/" in text or workspace.has(text):
+        workspace.resolve(text)
+    elif not names.earlier(dataset, text):
+        own = names.artifacts.get(names.dataset(dataset) or "", {})
+        raise missing(wanted, text, dataset, _of(workspace, own, wanted.kind))
+
+
+def _of(workspace: Workspace, named: dict[str, str], kind: str) -> list[str]:
+    return [name for name in named if workspace.open(named[name]).kind == kind]
+
+
+def find_input(
+    workspace: Workspace, wanted: Input, text: str, data: Data, *, stale_too: bool = False
+) -> Artifact:
+    """The artifact behind NAME, DATASET/NAME or an id. It must suit this dataset.
+
+    With `stale_too`, a bare name may mean a portable model of the dataset's earlier version.
+    """
     names = workspace.names()
     own = names.artifacts.get(data.artifact.id, {})
-    if "/" in text or workspace.has(text):
+    if explicit := "/" in text or workspace.has(text):
         found = workspace.resolve(text)
     elif not (found := own.get(text) or names.earlier(data.name, text) or ""):
-        alike = [name for name in own if workspace.open(own[name]).kind == wanted.kind]
-        raise missing(wanted, text, data.name, alike)
+        raise missing(wanted, text, data.name, _of(workspace, own, wanted.kind))
     artifact = _of_kind(workspace.open(found), wanted.kind, text)
     if wanted.only_maker and artifact.stage != wanted.made_by:
         raise UserError(
             f"--{wanted.role} needs a result of {wanted.made_by}; {text!r} is from {artifact.stage}."
         )
-    if (origin := artifact.inputs["data"]) != data.artifact.id:
-        called = [name for name, history in names.datasets.items() if origin in history]
-        if data.name in called:
-            raise UserError(
-                f"{text!r} was made from an earlier version of {data.name} ({origin}), and "
-                f"the data has changed since. Rerun: kgrctl {artifact.stage} --data {data.name}"
-            )
-        other = called[0] if called else origin
-        raise UserError(f"{text!r} was made from the dataset {other}, not from {data.name}.")
-    return artifact
+    origin = artifact.input("data")
+    if origin.results["graph"] == data.artifact.results["graph"]:  # only labels may differ
+        return artifact
+    called = [name for name, history in names.datasets.items() if origin.id in history]
+    portable = wanted.portable and find_stage(artifact.stage).graphs == "same relations"
+    if portable and (explicit or stale_too):
+        return artifact
+    if data.name in called:
+        raise UserError(
+            f"{text!r} was made from an earlier version of {data.name} ({origin.id}), and "
+            f"the data has changed since. Rerun: kgrctl {artifact.stage} --data {data.name}"
+        )
+    why = " It has entity embeddings, so it cannot score another graph." * wanted.portable
+    other = called[0] if called else origin.id
+    raise UserError(f"{text!r} was made from the dataset {other}, not from {data.name}.{why}")
 
 
 def missing(wanted: Input, text: str, dataset: str, known: Iterable[str]) -> UserError:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from loguru import logger
 
 from .config import Config, DeviceConfig, options, read_options
 from .errors import UserError
-from .references import Data, find_dataset, find_input, missing
+from .references import Data, Unprepared, check_exists, find_dataset, find_input
 from .stage import Input, Job, Salvaged, Source, Stage, Values, call, find_stage
 from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
@@ -66,10 +67,32 @@ def run(
     if name is not None:
         check_name(name)
     runner = Runner(workspace if isinstance(workspace, Workspace) else Workspace(workspace))
-    if found.locate:
-        source = found.locate(references["source"], given, name)
-        return runner.prepare(found, source, given, name, force)
-    return runner.start(found, references, given, name, force)
+
+    def work() -> Result:
+        if found.locate:
+            source = found.locate(references["source"], given, name)
+            return runner.prepare(found, source, given, name, force)
+        return runner.start(found, references, given, name, force)
+
+    return _under_torchrun(work) if _world() > 1 else work()
+
+
+def _world() -> int:
+    """The number of processes that torchrun started on this command."""
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def _under_torchrun(work: Callable[[], Result]) -> Result:
+    """Rank 0 does the work and hands out its parallel jobs. All ranks return its result."""
+    from .distributed import launch
+
+    launch.join()
+    if os.environ["RANK"] == "0":
+        result = work()
+        launch.announce([result.name, str(result.artifact.path), result.cached, result.upstream])
+        return result
+    name, path, cached, upstream = launch.follow()
+    return Result(name, Artifact.open(Path(path)), cached, upstream)
 
 
 class Runner:
@@ -83,21 +106,19 @@ class Runner:
         self, stage: Stage, references: dict[str, str], given: Values, name: str | None, force: bool
     ) -> Result:
         self.devices = {key: given.get(key) for key in ("gpus", "backend")}
-        found = find_dataset(self.workspace, references.pop("data"))
-        if not isinstance(found, Data):
-            importer, source, last = found
-            dataset_name, names = last.get("name", source.name), self.workspace.names()
-            if not self._cached(importer, source, last.get("options", {})):
-                _configs(stage, given, {"benchmark": source.benchmark})
-                for each in stage.inputs:
-                    text = references.get(each.role)
-                    if text and ("/" in text or self.workspace.has(text)):
-                        self.workspace.resolve(text)
-                    elif text and not names.earlier(dataset_name, text):
-                        raise missing(each, text, dataset_name, [])
-            made = self.prepare(importer, source, last.get("options", {}), dataset_name, False)
-            found = Data(made.name, made.artifact)
-        return self.stage(stage, found, references, given, name, force)
+        text = references.pop("data")
+        if not isinstance(found := find_dataset(self.workspace, text), Data):
+            # Prepare no dataset for a stage that is bound to fail.
+            _configs(stage, given, {"benchmark": found.source.benchmark})
+            for each in (each for each in stage.inputs if each.role in references):
+                check_exists(self.workspace, each, references[each.role], found.name)
+        return self.stage(stage, self.dataset(found), references, given, name, force)
+
+    def dataset(self, found: Data | Unprepared) -> Data:
+        if isinstance(found, Data):
+            return found
+        made = self.prepare(found.stage, found.source, found.options, found.name, False)
+        return Data(made.name, made.artifact)
 
     def prepare(
         self, stage: Stage, source: Source, given: Values, name: str | None, force: bool
@@ -138,7 +159,8 @@ class Runner:
         if spent:
             given = given | {"max_minutes": round(given["max_minutes"] * (1 - spent), 6)}
             configs = _configs(stage, given, data.artifact.results)
-        labels = {role: text.rpartition("/")[2] for role, text in references.items()}
+        own = f"{data.name}/"
+        labels = {k: text.removeprefix(own).replace("/", "+") for k, text in references.items()}
         name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
         self._check_free(stage, data, name)
         artifact, cached = self._obtain(stage, configs, inputs, name, force)
@@ -176,10 +198,6 @@ class Runner:
         known = {x.role: references[x.role] for x in maker.inputs if x.role in references}
         return self.stage(maker, data, known, passed)
 
-    def _cached(self, stage: Stage, source: Source, given: Values) -> Artifact | None:
-        configs = _configs(stage, given | source.options, {})
-        return self.workspace.cached(digest(_request(stage, configs, {}, source)))
-
     def _obtain(
         self,
         stage: Stage,
@@ -209,7 +227,7 @@ class Runner:
                 job.checkpoint.unlink(missing_ok=True)
             start = time.perf_counter()
             try:
-                results = call(stage.run, job)
+                results = _execute(stage, job)
             except Salvaged as failure:
                 record = _record(stage, job, request, failure.results, start)
                 kept, data = (
@@ -225,6 +243,14 @@ class Runner:
             artifact = workspace.commit(sealed, key)
             job.checkpoint.unlink(missing_ok=True)
         return artifact, False
+
+
+def _execute(stage: Stage, job: Job[Any]) -> Values:
+    if not stage.parallel or max(_world(), job.runtime.processes) == 1:
+        return call(stage.run, job)
+    from .distributed import launch
+
+    return launch.lead(stage, job, job.runtime.processes)
 
 
 _HOW = ("preset", "seed", "epochs", "max_minutes")
@@ -261,6 +287,7 @@ def _request(
         "config": {kind: asdict(config) for kind, config in configs.items()},
         "inputs": {role: artifact.id for role, artifact in inputs.items()},
         "source": source and source.fingerprint,
+        "processes": _world() if stage.parallel else 1,
     }
 
 

@@ -1,19 +1,24 @@
-"""The device and kernels that a run uses."""
+"""The device, kernels and memory that a run uses."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 from . import kernels
 from .errors import UserError
+
+CPU_MEMORY = 3e9  # a larger batch is no faster on a CPU
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
     kernels: kernels.Kernels
+    processes: int = 1  # on this host, one for each GPU
 
     @classmethod
     def choose(cls, gpus: int | None = None, backend: str | None = None) -> Runtime:
@@ -25,10 +30,19 @@ class Runtime:
                 f"--gpus {gpus} was asked for, but torch {torch.__version__} finds "
                 f"{present or 'no'} GPU{'s' * (present > 1)}. Use --gpus {present}."
             )
-        if gpus > 1:
-            raise UserError("A run uses at most one GPU. Use --gpus 1.")
-        device = torch.device("cuda" if gpus else "cpu")
-        return cls(device, kernels.load(backend, device))
+        device = torch.device("cpu")
+        if gpus:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(device)
+        return cls(device, kernels.load(backend, device), max(gpus, 1))
+
+    def memory(self, gigabytes: float | None = None) -> float:
+        """The bytes that one batch may use: as given, or a share of what is free."""
+        if gigabytes:
+            return gigabytes * 1e9
+        if self.device.type == "cuda":
+            return 0.7 * torch.cuda.mem_get_info(self.device)[0]
+        return min(psutil.virtual_memory().available / 2, CPU_MEMORY)
 
     def describe(self) -> str:
         if self.device.type == "cuda":

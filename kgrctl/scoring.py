@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
+from .calibration import Curve
 from .dataset import Dataset
+from .errors import TooLarge, UserError
 from .runtime import Runtime
 from .stage import call, find_stage
 from .store import Artifact
 from .store.arrays import read_arrays, write_arrays
 
-WEIGHTS = "weights.h5"
+WEIGHTS, CALIBRATION = "weights.h5", "calibration.h5"
 
 
 class Scorer(Protocol):
@@ -26,10 +29,53 @@ class Scorer(Protocol):
         """A fresh [B, N] tensor; higher is better. No row depends on the other queries."""
 
 
+class Trail(NamedTuple):
+    """A path from a query's subject to an answer."""
+
+    steps: list[tuple[int, int, int]]  # directed triples, in walking order
+    weight: float
+    rule_weight: float | None = None
+
+
+class Explanation(NamedTuple):
+    trails: list[list[Trail]]  # for each answer, strongest first
+    carried_score: bool  # false if the paths only support an answer that was found otherwise
+    choices: dict[str, Any]  # whatever else the model decided for this query, as JSON
+
+
+@runtime_checkable
+class Explainer(Protocol):
+    """What a scorer may offer besides scores."""
+
+    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
+        """At most `count` paths for each answer."""
+
+
 def load_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
-    loader = find_stage(model.stage).scorer
+    stage = find_stage(model.stage)
+    if dataset.prefix and stage.graphs != "same relations":
+        raise UserError(
+            f"A model from {model.stage} has entity embeddings, so it cannot score the unseen "
+            "entities of an inductive test. Use MoKGR, or --split valid."
+        )
+    loader = stage.scorer
     assert loader, f"the stage {model.stage} makes models, so it must name their scorer"
     return call(loader, model, dataset, runtime)
+
+
+def score(scorer: Callable[[Tensor, Tensor], Tensor], subject: Tensor, relation: Tensor) -> Tensor:
+    """Call the scorer, in halves if the batch does not fit."""
+    try:
+        return scorer(subject, relation)
+    except (TooLarge, torch.OutOfMemoryError):
+        if len(subject) == 1:
+            raise TooLarge from None
+    halves = zip(subject.tensor_split(2), relation.tensor_split(2), strict=True)
+    return torch.cat([score(scorer, *half) for half in halves])
+
+
+def read_curve(model: Artifact) -> Curve:
+    return Curve(**{k: v.tolist() for k, v in read_arrays(model.path / CALIBRATION).items()})
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:

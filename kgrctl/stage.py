@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from .config import Config
 from .errors import UserError, suggest
@@ -31,6 +31,7 @@ class Input:
     # The stage that makes it when none is named or found. Without one, the flag is required.
     made_by: str | None = None
     only_maker: bool = False  # no other stage's artifact will do
+    portable: bool = False  # a model from another dataset will do, if it can score this one
     needed: Callable[[Any], bool] = lambda config: True
     # The share of this stage's time budget that making it may use.
     time_share: float = 0.0
@@ -67,6 +68,10 @@ class Stage:
     preset: Callable[[Values, Mapping[str, Any], str], Values] = lambda given, facts, device: {}
     # For models: (artifact, Dataset, Runtime) -> Scorer.
     scorer: str | None = None
+    # For models, the graphs they can score: their training graph alone, any with the same
+    # entities and relations, or any whose relations they know by name.
+    graphs: Literal["own", "same entities", "same relations"] = "own"
+    parallel: bool = False  # `run` may be called on every rank of a team
     # For the stage that makes datasets: (SOURCE, the user's options, --name) -> Source.
     locate: Callable[[str, Values, str | None], Source] | None = None
 

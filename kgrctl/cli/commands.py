@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -42,7 +43,8 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
             _fail(str(error), as_json)
         except OSError as error:
             _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), as_json)
-        print(json.dumps(report.data, indent=2) if as_json else report.text)
+        if _speaks():
+            print(json.dumps(report.data, indent=2) if as_json else report.text)
 
     own = signature(function, eval_str=True).parameters
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own.values() if p.name != "workspace"]
@@ -91,8 +93,13 @@ def _signed(function: Any, parameters: list[Parameter], help: str | None) -> Any
     return function
 
 
+def _speaks() -> bool:
+    """Under torchrun, only the first rank prints the result."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+
+
 def _fail(message: str, as_json: bool) -> NoReturn:
     print(f"Error: {plain(message)}", file=sys.stderr)
-    if as_json:
+    if as_json and _speaks():
         print(json.dumps({"error": message}))
     raise typer.Exit(2)

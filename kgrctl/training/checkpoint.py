@@ -22,16 +22,16 @@ from .schedule import State
 Weights = dict[str, Tensor]
 
 
-def save(path: Path, state: State, model: nn.Module, best: Weights, optimizer: Optimizer) -> None:
-    groups = {"model": model.state_dict(), "best": best}
+def save(path: Path, state: State, model: nn.Module, optimizer: Optimizer, **more: Weights) -> None:
+    groups = {"model": model.state_dict(), **more}
     groups |= {f"optimizer-{i}": slots for i, slots in optimizer.state_dict()["state"].items()}
     tensors = {f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()}
     tensors["state"] = torch.tensor(list(json.dumps(asdict(state)).encode()), dtype=torch.uint8)
     replace_file(path, lambda partial: write_tensors(partial, tensors))
 
 
-def restore(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[State, Weights]:
-    """Load the model and optimiser in place; return the state and the best weights."""
+def restore(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[State, dict[str, Weights]]:
+    """Load the model and optimiser in place; return the state and the other saved weights."""
     groups: dict[str, Weights] = {}
     try:
         tensors = read_tensors(path)
@@ -42,10 +42,10 @@ def restore(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[State, 
         model.load_state_dict(groups.pop("model"))
     except (OSError, KeyError, ValueError, TypeError, RuntimeError):
         raise UserError(f"The checkpoint {path} is damaged. Add --force to start over.") from None
-    best = groups.pop("best", {})
-    slots = {int(group.removeprefix("optimizer-")): named for group, named in groups.items()}
+    numbered = [group for group in groups if group.startswith("optimizer-")]
+    slots = {int(group.removeprefix("optimizer-")): groups.pop(group) for group in numbered}
     optimizer.load_state_dict(optimizer.state_dict() | {"state": slots})
-    return state, best
+    return state, groups
 
 
 @contextmanager

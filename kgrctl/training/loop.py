@@ -12,19 +12,23 @@ import torch
 from loguru import logger
 from torch import Tensor, nn
 
+from ..calibration import CANDIDATES, Curve
 from ..dataset import Dataset
-from ..errors import NotFinite, UserError
+from ..distributed import team
+from ..errors import NotFinite, TooLarge, UserError
 from ..progress import bar, clock, compiling
 from ..ranking import rank
-from ..scoring import WEIGHTS, Scorer, write_tensors
+from ..scoring import CALIBRATION, WEIGHTS, Scorer, write_tensors
 from ..stage import Job, Salvaged, Values
+from ..store.arrays import write_arrays
 from ..store.artifact import HISTORY
 from . import checkpoint
 from .schedule import Schedule, State
 
 VALIDATION_SHARE = 0.06  # of the training time
-SMALLEST_SAMPLE = 100
+SMALLEST_SAMPLE, CALIBRATION_SAMPLE = 100, 10_000
 CHECKPOINT_SECONDS = 120
+REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
 LOSS_CHECK_STEPS = 20  # reading the loss stalls a GPU
 
 
@@ -38,13 +42,16 @@ class Task(ABC):
 
     @abstractmethod
     def loss(self, batch: Tensor) -> Tensor:
-        """The mean loss of the examples at these indices."""
+        """The mean loss of the examples at these indices.
+
+        They may be one rank's share of a batch, or one piece of a batch that did not fit.
+        """
 
     @abstractmethod
     def scorer(self) -> Scorer:
         """The model as it is now. It is in evaluation mode and without gradients."""
 
-    def after_step(self) -> None:  # noqa: B027
+    def after_backward(self) -> None:  # noqa: B027
         """Update whatever is not learnt by gradient."""
 
     def statistics(self) -> dict[str, float]:
@@ -71,7 +78,12 @@ def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
 class _Run:
     def __init__(self, job: Job[Any], dataset: Dataset, task: Task) -> None:
         self.job, self.config, self.dataset, self.task = job, job.config, dataset, task
-        self.schedule = Schedule(job.config, math.ceil(task.examples / job.config.batch_size))
+        steps = min(math.ceil(task.examples / job.config.batch_size), task.examples // team.size())
+        if not steps:
+            raise UserError(
+                f"{task.examples} training queries are too few for {team.size()} processes."
+            )
+        self.schedule = Schedule(job.config, steps)
         self.parameters = [p for p in task.model.parameters() if p.requires_grad]
         self.optimizer = torch.optim.Adam(
             self.parameters,
@@ -82,6 +94,10 @@ class _Run:
         )
         self.state = State()
         self.best: checkpoint.Weights = {}
+        # The running mean of the weights, if they are averaged.
+        self.mean = {
+            str(i): p.detach().clone() for i, p in enumerate(self.parameters) if self.config.average
+        }
         self.batches: dict[int, tuple[Tensor, ...]] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
         valid = dataset.directed(dataset.valid)
@@ -91,14 +107,17 @@ class _Run:
         self.warm_up()
         if self.job.checkpoint.exists():
             restored = checkpoint.restore(self.job.checkpoint, self.task.model, self.optimizer)
-            self.state, self.best = restored
+            self.state, groups = restored
+            self.best = groups.get("best", {})
+            self.mean = {name: groups["mean"][name].to(t.device) for name, t in self.mean.items()}
             logger.info("Resuming after {:.0f} s and {} steps", self.state.seconds, self.state.step)
         try:
             self.loop()
         except NotFinite:
             message = f"Training diverged by step {self.state.step}: try a lower --lr."
             if not self.best:
-                self.job.checkpoint.unlink(missing_ok=True)
+                if team.rank() == 0:
+                    self.job.checkpoint.unlink(missing_ok=True)
                 raise UserError(message) from None
             self.task.model.load_state_dict(self.best)
             raise Salvaged(message, self.write() | {"diverged": True}) from None
@@ -112,7 +131,7 @@ class _Run:
             with compiling():
                 before = self.snapshot()
                 self.task.model.train()
-                self.task.loss(self.batch()).backward()
+                self.task.loss(team.share(self.batch())[:2]).backward()
                 self.task.model.load_state_dict(before)
                 self.task.statistics()
 
@@ -120,11 +139,11 @@ class _Run:
         state, schedule = self.state, self.schedule
         start, saved, queries = clock() - state.seconds, state.seconds, state.queries
         with checkpoint.deferred_signals() as stop, bar("Training") as report:
-            while not stop:
+            while not team.largest(bool(stop))[0]:
                 finished = schedule.finished(state)
                 if finished or schedule.marks(state) > state.checks:
                     self.check()
-                    state.seconds = clock() - start
+                    (state.seconds,) = team.largest(clock() - start)
                     finished = schedule.finished(state) or finished
                     if finished:
                         return
@@ -133,10 +152,11 @@ class _Run:
                     self.save()
                     saved = state.seconds
                 self.step()
-                state.seconds = clock() - start
+                (state.seconds,) = team.largest(clock() - start)
                 report(schedule.fraction(state), state.queries - queries)
             self.save()
             logger.info("Stopped at step {}. The same command resumes from here.", state.step)
+        raise KeyboardInterrupt  # the signal reached another rank
 
     def batch(self) -> Tensor:
         """This step's examples. An epoch's batches differ in size by at most one."""
@@ -153,35 +173,74 @@ class _Run:
         return hash((self.config.seed, stream, index))
 
     def step(self) -> None:
-        state, batch, device = self.state, self.batch(), self.dataset.device
-        seed = self.seed(1, state.step)
-        (torch.cuda if device.type == "cuda" else torch.default_generator).manual_seed(seed)
+        state, batch = self.state, self.batch()
         if not self.task.model.training:
             self.task.model.train()
         self.optimizer.param_groups[0]["lr"] = self.schedule.learning_rate(state)
-        self.optimizer.zero_grad()
-        loss = self.task.loss(batch)
-        loss.backward()
+        most = len(batch) // team.size()
+        if state.step % REGROUP_STEPS == 0:
+            state.pieces = max(1, state.pieces // 2)
+        while (loss := self.differentiate(batch, min(state.pieces, most))) is None:
+            if state.pieces >= most:
+                raise TooLarge
+            state.pieces *= 2
+        team.pool_gradients(self.parameters)
         if self.config.clip:
             nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
         self.optimizer.step()
-        self.task.after_step()
-        self.loss_sum += loss.detach()
+        if self.mean:
+            with torch.no_grad():
+                rate = 1 / (1 + self.config.average * state.step)
+                torch._foreach_lerp_(list(self.mean.values()), list(self.parameters), rate)
+        self.loss_sum += loss
         self.loss_steps += 1
         state.step, state.queries = state.step + 1, state.queries + len(batch)
         if state.step % LOSS_CHECK_STEPS == 0:
             self.mean_loss()
 
+    def differentiate(self, batch: Tensor, pieces: int) -> Tensor | None:
+        """Accumulate this rank's gradients and return its loss; None if a piece did not fit."""
+        generator = torch.cuda if batch.is_cuda else torch.default_generator
+        generator.manual_seed(self.seed(1 + team.rank(), self.state.step))
+        self.optimizer.zero_grad()
+        total = torch.zeros_like(self.loss_sum)
+        try:
+            for piece in team.share(batch).tensor_split(pieces):
+                loss = self.task.loss(piece) * (len(piece) / len(batch))
+                loss.backward()
+                self.task.after_backward()
+                total += loss.detach()
+        except TooLarge:
+            return None
+        except torch.OutOfMemoryError:
+            if team.size() > 1:  # the other ranks do not know, and cannot start again with us
+                raise TooLarge from None
+            return None
+        return total
+
     def mean_loss(self) -> float:
-        if not math.isfinite(mean := float(self.loss_sum) / max(self.loss_steps, 1)):
+        if not math.isfinite(mean := float(team.pool(self.loss_sum)) / max(self.loss_steps, 1)):
             raise NotFinite
         return mean
 
     @torch.no_grad()
     def validate(self) -> float:
         self.task.model.eval()
+        team.copy_leader(self.task.model.buffers())
         sample = self.valid[: self.state.sample]
         return rank(self.task.scorer(), sample, self.dataset.known_answers).metrics()["mrr"]
+
+    @torch.no_grad()
+    def calibrate(self) -> Curve:
+        self.task.model.eval()
+        sample, known = (
+            self.valid[: min(self.state.sample, CALIBRATION_SAMPLE)],
+            self.dataset.known_answers,
+        )
+        wanted = min(CANDIDATES, self.dataset.entities), self.dataset.answers(self.dataset.valid)
+        guesses = rank(self.task.scorer(), sample, known, guesses=wanted).guesses
+        assert guesses
+        return Curve.fit(guesses)
 
     def check(self) -> None:
         """Validate, record, and keep the weights if they are the best so far."""
@@ -190,14 +249,16 @@ class _Run:
             affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
             state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
         start = clock()
-        mrr = self.validate()
-        took = clock() - start
+        self.swap_mean()
+        mrr, weights = self.validate(), self.snapshot()
+        self.swap_mean()
+        (took,) = team.largest(clock() - start)
         state.validation_seconds += took
-        state.reserve = 1.5 * took * (1 + self.task.tuning_passes)
+        state.reserve = 1.3 * took * (2 + self.task.tuning_passes)  # calibration is one more
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
         if mrr >= state.best_mrr:
             state.stale *= mrr == state.best_mrr
-            state.best_mrr, self.best = mrr, self.snapshot()
+            state.best_mrr, self.best = mrr, weights
         if state.stale >= self.config.patience and not state.plateau:
             state.plateau = state.step
         epoch = state.step / self.schedule.steps_per_epoch
@@ -206,18 +267,33 @@ class _Run:
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
 
+    def swap_mean(self) -> None:
+        for name, parameter in zip(self.mean, self.parameters, strict=False):
+            self.mean[name], parameter.data = parameter.data, self.mean[name]
+
     def snapshot(self) -> checkpoint.Weights:
         return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}
 
     def save(self) -> None:
         self.mean_loss()
-        checkpoint.save(self.job.checkpoint, self.state, self.task.model, self.best, self.optimizer)
+        if team.rank() == 0:
+            checkpoint.save(
+                self.job.checkpoint,
+                self.state,
+                self.task.model,
+                self.optimizer,
+                best=self.best,
+                mean=self.mean,
+            )
 
     def write(self) -> Values:
         state = self.state
-        write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
-        self.task.write(self.job)
-        pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
+        curve = self.calibrate()
+        if team.rank() == 0:
+            write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
+            write_arrays(self.job.out / CALIBRATION, curve._asdict())
+            pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
+            self.task.write(self.job)
         training_seconds = max(state.seconds - state.validation_seconds, 1e-9)
         return {
             "epochs": state.step / self.schedule.steps_per_epoch,

@@ -24,6 +24,7 @@ class State:
     best_mrr: float = -1.0
     stale: int = 0  # validations since the best
     plateau: int = 0  # the step at which patience ran out, or 0
+    pieces: int = 1  # into which a batch is cut, to fit in memory
     history: list[dict[str, float]] = field(default_factory=list)
 
 

@@ -23,5 +23,6 @@ stage = Stage(
     run=f"{__name__}.evaluate:evaluate",
     kind="evaluation",
     default_name="{model}.{split}",
-    inputs=(Input("model", "A model's name, its id, or DATASET/NAME."),),
+    inputs=(Input("model", "A model's name, its id, or DATASET/NAME.", portable=True),),
+    parallel=True,
 )

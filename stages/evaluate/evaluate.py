@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
+from kgrctl.distributed import team
 from kgrctl.errors import UserError
 from kgrctl.graph import MultiMap
 from kgrctl.progress import bar, clock
 from kgrctl.ranking import rank
-from kgrctl.scoring import load_scorer
+from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
+from kgrctl.store import Artifact
 
 from . import EvalConfig
 
@@ -41,32 +43,35 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     unseen = config.split == "test" and "ind_entities" in data.results
     dataset = Dataset.load(data, job.runtime.device, unseen=unseen)
     stored = torch.cat([dataset.valid, dataset.test]) if unseen else getattr(dataset, config.split)
+    model = job.inputs["model"]
+    scorer, held_out = load_scorer(model, dataset, job.runtime), len(stored)
+    stored = _unseen_by(model, dataset, stored)
     if not len(stored):
-        raise UserError(f"The dataset has no {config.split} triples.")
+        why = " that the model was not trained on" * bool(held_out)
+        raise UserError(f"The dataset has no {config.split} triples{why}.")
     triples, known, half = dataset.directed(stored), dataset.known_answers, len(stored)
-    scorer = load_scorer(job.inputs["model"], dataset, job.runtime)
     if dataset.device.type == "cuda":  # compile outside the timing
         rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
     with bar("Ranking") as report:
         start = clock()
-        ranks = rank(scorer, triples, known, config.batch_size, report)
+        ranks = rank(
+            scorer, triples, known, config.batch_size, report, (1, dataset.answers(stored))
+        )
         seconds = clock() - start
 
-    entities = pl.read_ipc(data.path / f"{'ind_' * unseen}entities.arrow")["name"]
-    relations = pl.read_ipc(data.path / "relations.arrow")["name"]
-    head, relation, tail = stored.repeat(2, 1).T.cpu().numpy()
+    assert ranks.guesses
     columns = {
-        "head": entities.gather(head),
-        "relation": relations.gather(relation),
-        "tail": entities.gather(tail),
-        "asked": ["tail"] * half + ["head"] * half,
-        **{name: getattr(ranks, name).numpy() for name in ("rank", "reciprocal", "better", "tied")},
+        name: getattr(ranks, name).numpy() for name in ("rank", "reciprocal", "better", "tied")
     }
-    pl.DataFrame(columns).write_ipc(job.out / "ranks.arrow")
+    table = pl.DataFrame({"asked": ["tail"] * half + ["head"] * half, **columns})
+    if team.rank() == 0:
+        dataset.named(stored.repeat(2, 1)).hstack(table).write_ipc(job.out / "ranks.arrow")
     return {
         **ranks.metrics(),
         "queries": len(triples),
         "queries_per_s": ranks.distinct / seconds,
+        "calibration_error": read_curve(model).error(ranks.guesses),
+        "trained_on": held_out - half,
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
         "baseline": rank(AnswerCounts(dataset), triples, known).metrics(),
@@ -81,3 +86,14 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         },
         **job.runtime.report(),
     }
+
+
+def _unseen_by(model: Artifact, dataset: Dataset, triples: Tensor) -> Tensor:
+    """The triples, less any that a model from another dataset was trained on."""
+    origin = model.input("data")
+    if dataset.artifact and origin.results["graph"] == dataset.artifact.results["graph"]:
+        return triples
+    trained = Dataset.load(origin, torch.device("cpu"))
+    ours = dataset.named(triples).with_row_index()
+    fresh = ours.join(trained.named(trained.train), on=["head", "relation", "tail"], how="anti")
+    return triples[fresh["index"].sort().to_list()]

@@ -12,6 +12,7 @@ pretrain_gnn = Stage(
     config=PredictorConfig,
     run=f"{__name__}.predictor.task:train",
     kind="model",
+    parallel=True,
     default_name="gnn",
     preset=presets.predictor,
     scorer=f"{__name__}.predictor.task:load",
@@ -24,7 +25,9 @@ pretrain_rl = Stage(
     config=WalkerConfig,
     run=f"{__name__}.walker.task:train",
     kind="model",
+    parallel=True,
     default_name="rl",
+    graphs="same entities",
     inputs=(
         Input(
             "gnn",
@@ -45,6 +48,7 @@ train_lrgcn = Stage(
     config=JointConfig,
     run=f"{__name__}.joint.task:train",
     kind="model",
+    parallel=True,
     default_name="lrgcn",
     inputs=(
         Input(
@@ -63,5 +67,5 @@ train_lrgcn = Stage(
         ),
     ),
     preset=presets.joint,
-    scorer=f"{__name__}.predictor.task:load",
+    scorer=f"{__name__}.joint.scorer:SupportedScorer",
 )

@@ -87,6 +87,9 @@ class WalkerConfig(SharedConfig):
     shaping: bool = option(True, "Reward a wrong answer with the predictor's probability.")
     beam: int = option(128, "Beam width when ranking.", 1)
     paths: int = option(20, "Paths mined for each directed training triple.", 1)
+    rule_prior: float | None = option(
+        None, "A rule's precision before any evidence. Automatic: that of all paths.", 1e-6, 1
+    )
     rule_weights: bool = option(True, "Rank paths by their rules' weights too: MLN-RL (3).")
 
 

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kgrctl.distributed import team
+
 
 def xavier(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.xavier_normal_(torch.empty(shape)))
@@ -47,8 +49,10 @@ class BatchNorm(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, pooled: bool = True) -> None:
+        """`pooled`: the rows are queries, of which each rank of a team has only its share."""
         super().__init__()
+        self.pooled = pooled
         self.gain, self.bias = (
             nn.Parameter(torch.ones(channels)),
             nn.Parameter(torch.zeros(channels)),
@@ -57,9 +61,24 @@ class BatchNorm(nn.Module):
         self.register_buffer("variance", torch.ones(channels))
 
     def forward(self, x: Tensor, track: bool = True) -> Tensor:
+        if self.training and self.pooled and team.size() > 1:
+            return self.across_ranks(x.float(), track)
         batched = self.training and len(x) > 1
         running = (self.mean, self.variance) if track or not batched else (None, None)
         return F.batch_norm(x, *running, self.gain, self.bias, batched)
+
+    def across_ranks(self, x: Tensor, track: bool) -> Tensor:
+        rows = x.movedim(1, -1)
+        flat = rows.reshape(-1, len(self.gain)).double()
+        moments = flat.new_full(self.gain.shape, len(flat)), flat.sum(0), flat.square().sum(0)
+        count, total, squares = team.pool(torch.stack(moments))
+        mean = total / count
+        variance = squares / count - mean.square()
+        if track:
+            self.mean.lerp_(mean.detach().float(), 0.1)
+            self.variance.lerp_((variance.detach() * count / (count - 1)).float(), 0.1)
+        scale = self.gain * (variance + 1e-5).rsqrt().float()
+        return ((rows - mean.float()) * scale + self.bias).movedim(-1, 1)
 
 
 def in_tiles(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,6 @@
 """MoKGR: path reasoning with mixtures of length and pruning experts."""
 
-from kgrctl.stage import Stage
+from kgrctl.stage import Input, Stage
 
 from .config import MokgrConfig
 from .presets import preset
@@ -14,5 +14,16 @@ stage = Stage(
     kind="model",
     default_name="mokgr",
     preset=preset,
-    scorer=f"{__name__}.task:load",
+    scorer=f"{__name__}.scorer:load",
+    graphs="same relations",
+    parallel=True,
+    inputs=(
+        Input(
+            "ppr",
+            "The PageRank that restricts queries. [default with --subgraphs: ppr, made if missing]",
+            kind="ppr",
+            made_by="ppr",
+            needed=lambda config: config.subgraphs,
+        ),
+    ),
 )

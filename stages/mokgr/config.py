@@ -62,6 +62,11 @@ class MokgrConfig(TrainingConfig):
         "Automatic: if validation entities are hardly ever isolated.",
     )
 
+    subgraphs: bool = option(False, "Restrict each query to its subject's PPR subgraph (25).")
+    max_memory: float | None = option(
+        None, "GB for one batch; a larger one is cut up. Automatic: a share of what is free.", 1e-6
+    )
+
     def __post_init__(self) -> None:
         if self.length_experts and self.min_length > self.max_length:
             raise UserError(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.kernels import Kernels, Messages, Update
+from kgrctl.kernels import Kernels, Messages, Nodes, Summary, Update, View
 
 from .config import MokgrConfig
+from .profiles import Described
 
 MASKS = 251  # dropout masks drawn per layer and step; rows take them in turn
 
@@ -58,23 +62,53 @@ class Layer(nn.Module):
         context = self.edge_key(self.relation) + self.query_key(self.relation)[relation, None]
         return Messages(states, keys, context, self.attention, self.scale, self.relation)
 
-    def update(
-        self,
-        kernels: Kernels,
-        cell: GruCell | None,
-        aggregate: Tensor,
-        previous: Tensor,
-        origin: Tensor,
-        features: tuple[Tensor, Tensor] | None,
-    ) -> Tensor:
-        """(14) and the GRU, or our residual update. `features` is a table and each node's row."""
-        dropout = previous.new_ones(1, self.config.width)
-        if self.training and self.config.dropout:
-            dropout = nn.functional.dropout(dropout.repeat(MASKS, 1), self.config.dropout)
-        if cell is not None:
-            matrices = torch.cat([self.matrices, cell.matrices])
-            update = Update(aggregate, previous, matrices, cell.vectors, origin, dropout)
-            return kernels.gru(update, self.config.activation)
-        update = Update(aggregate, previous, self.matrices, self.vectors, origin, dropout)
-        features = features or (previous.new_zeros(1, self.config.width), torch.zeros_like(origin))
-        return kernels.residual(update, *features)
+
+@dataclass
+class Step:
+    """One layer at work on one batch: it takes the sources' messages to any set of targets."""
+
+    kernels: Kernels
+    layer: Layer
+    following: Layer  # whose attention keys are read off the new states
+    cell: GruCell | None
+    view: View
+    sources: Nodes
+    sent: Messages
+    relation: Tensor
+    described: Described | None
+    table: Tensor | None  # the entities' features at this layer, if they are known already
+
+    def __post_init__(self) -> None:
+        self.asked = self.layer.relation[self.relation]  # w_rq
+        self.toward = F.normalize(self.asked.detach().double()).float()
+        if self.described and self.table is None:
+            self.table = self.layer.describe(self.described.features)
+
+    def advance(self, targets: Nodes, origin: Tensor) -> tuple[Tensor, Tensor]:
+        """(14) and the GRU, or our residual update; and the largest attention at each target."""
+        kernels, layer, previous, config = (
+            self.kernels,
+            self.layer,
+            self.sent.states,
+            self.layer.config,
+        )
+        aggregate, attention = kernels.propagate(
+            self.view, self.sources, targets, self.sent, config.aggregation
+        )
+        dropout = previous.new_ones(1, config.width)
+        if layer.training and config.dropout:
+            dropout = F.dropout(dropout.repeat(MASKS, 1), config.dropout)
+        if self.cell is not None:
+            matrices = torch.cat([layer.matrices, self.cell.matrices])
+            update = Update(aggregate, previous, matrices, self.cell.vectors, origin, dropout)
+            return kernels.gru(update, config.activation), attention
+        update = Update(aggregate, previous, layer.matrices, layer.vectors, origin, dropout)
+        if self.described and self.table is not None:
+            return kernels.residual(update, self.table, self.described.rows(targets)), attention
+        nothing = previous.new_zeros(1, config.width), torch.zeros_like(origin)
+        return kernels.residual(update, *nothing), attention
+
+    def read(self, nodes: Nodes, states: Tensor) -> Summary:
+        return self.kernels.summarise(
+            nodes, states, self.following.key, self.layer.score, self.toward
+        )

@@ -7,7 +7,7 @@ decide which layers' scores count. No parameter belongs to an entity.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,21 +15,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.graph import Graph
-from kgrctl.kernels import Kernels, Messages, Nodes, Summary, View
+from kgrctl.errors import TooLarge
+from kgrctl.kernels import Kernels, Nodes, Summary, View
+from kgrctl.subgraphs import Subgraphs
 
 from .config import MokgrConfig
 from .gates import BinaryGate, Choice, NoisyTopK
-from .layer import GruCell, Layer
-from .profiles import Census, Described, Profiles
+from .layer import GruCell, Layer, Step
+from .profiles import Census, Profiles
+
+NEW = 2**62  # the origin of a node that has no previous state
 
 
 @dataclass(frozen=True)
 class World:
-    """A graph as the current weights see it. Ranking builds it once; training, at every step."""
+    """What does not depend on the query. Ranking surveys it once; training, at every step."""
 
-    graph: Graph
     census: Census | None = None
+    subgraphs: Subgraphs | None = None
+    memory: float = math.inf  # bytes for one batch
     features: Tensor | None = None  # [U, 2D]
     tables: list[Tensor] = field(default_factory=list)  # the features, projected for each layer
 
@@ -40,6 +44,7 @@ class Outcome:
     lengths: Choice
     pruning: dict[int, Tensor]  # by layer: expert weights [B, experts], 0 where none was needed
     variation: dict[int, Tensor]  # by layer: what (18) tested, NaN where it did not apply
+    steps: list[tuple[Step, Nodes]]  # if traced: each layer's messages, and the nodes it kept
 
 
 class MoKGR(nn.Module):
@@ -57,125 +62,105 @@ class MoKGR(nn.Module):
         self.pruning_gates = nn.ModuleList(gate(*pruners) for _ in range(depth))
         self.binary_gate = BinaryGate(width, config.stop_threshold) if config.binary_gate else None
 
-    def survey(self, graph: Graph, census: Census | None) -> World:
-        if self.profiles is None or census is None:
-            return World(graph)
-        features = self.profiles.encode(census.bags)
-        if self.training:
-            return World(graph, census, features)
-        tables = [layer.describe(features) for layer in self.layers]
-        return World(graph, census, features.double(), tables)
-
-    def forward(self, world: World, view: View, subject: Tensor, relation: Tensor) -> Outcome:
-        config, kernels, queries = self.config, self.kernels, len(subject)
+    def forward(
+        self, world: World, view: View, subject: Tensor, relation: Tensor, trace: bool = False
+    ) -> Outcome:
+        config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
+        dense = len(subject), view.graph.entities
+        budget = _Memory(world.memory, config.width, math.prod(dense))
         described = self.profiles and self.profiles(
             world.census, world.features, view, subject, relation
         )
-        nodes = Nodes.one_each(subject)
+        allowed_BN = world.subgraphs(subject) if world.subgraphs else None  # (25)-(27)
+        nodes, active = Nodes.one_each(subject), torch.ones_like(subject, dtype=torch.bool)
         states = (
-            self.start(relation)
-            if self.start
-            else self.layers[0].key.new_zeros(queries, config.width)
+            self.start(relation) if self.start else layers[0].key.new_zeros(dense[0], config.width)
         )
-        summary = kernels.summarise(nodes, states, self.layers[0].key, self.layers[0].score, states)
-        active = torch.ones_like(subject, dtype=torch.bool)
-        scored, pruning, variation = [], {}, {}
+        summary = kernels.summarise(nodes, states, layers[0].key, layers[0].score, states)
+        scored, pruning, variation, steps = [], {}, {}, []
 
-        for length, layer in enumerate(self.layers, 1):
-            asked = layer.relation[relation]  # w_rq
-            sent = layer.messages(states, summary.keys, relation)
-            table = described and (
-                world.tables[length - 1] if world.tables else layer.describe(described.features)
+        for length, layer in enumerate(layers, 1):
+            sent = layer.messages(states, summary.keys, relation)  # (12), (13)
+            table = world.tables[length - 1] if world.tables else None
+            following = layers[length % len(layers)]
+            step = Step(
+                kernels, layer, following, self.cell, view, nodes, sent, relation, described, table
             )
-            next_key = self.layers[length % config.max_length].key
-            toward = F.normalize(asked.detach().double()).float()
-            read = partial(
-                kernels.summarise, key_AD=next_key, score_D=layer.score, toward_BD=toward
-            )
-            advance = partial(self.advance, layer, view, nodes, sent, described, table)
 
             new, shares = kernels.expand(view, nodes, active), None
-            crowded = new.counts > config.budget(length)
-            if crowded.any():
-                pooled = summary.total / nodes.counts.clamp(min=1)[:, None]
-                choice = self.choose_pruners(length, pooled, asked)
-                kept_by = self.prune(new, crowded, config.budget(length), advance, read, described)
-                new, shares = _union(new, kept_by, choice)
+            if allowed_BN is not None:
+                new = new.take(allowed_BN[new.query, new.entity].nonzero()[:, 0])
+            budget.need(len(nodes) + len(new))
+            if (crowded := new.counts > config.budget(length)).any():  # (24)
+                choice = self.choose_pruners(length, step, summary)
+                new, shares = _union(
+                    new, self.prune(step, new, crowded, config.budget(length)), choice
+                )
                 pruning[length] = choice.weights * crowded[:, None]
-            old, (nodes, origin) = len(nodes), nodes.extend(new, active)
-            states, _ = advance(nodes, origin)
-            summary = read(nodes, states)
+            nodes, origin = nodes.extend(new, active)  # (23)
+            states, _ = step.advance(nodes, origin)  # (14)
+            summary = step.read(nodes, states)
+            budget.keep(len(nodes) * self.training)
+            steps += [(step, nodes)] * trace
 
             if self.binary_gate and self.training:  # (17)
                 factor = self.binary_gate(summary, nodes.counts)
                 states = states * factor.index_select(0, nodes.query)[:, None]
-                summary = read(nodes, states)
+                summary = step.read(nodes, states)
+                budget.keep(len(nodes))
             if length < config.lengths[0]:
                 continue
-            if length == config.lengths[0]:  # a query's first row is its subject
-                lengths = self.length_gate(states[nodes.ptr[:-1]], asked, with_load=True)
-            expert, score = length - config.lengths[0], summary.score
+            if length == config.lengths[0]:  # (3), (4), (16); a query's first row is its subject
+                lengths = self.length_gate(states[nodes.ptr[:-1]], step.asked, with_load=True)
+            expert, score = length - config.lengths[0], summary.score  # (2)
             if shares is not None:  # (21); nodes kept earlier have weight 1
-                score = score * F.pad(shares, (old, 0), value=1).index_select(0, origin)
+                score = score * F.pad(shares, (len(step.sources), 0), value=1).index_select(
+                    0, origin
+                )
             scored.append((nodes, score, lengths.weights[:, expert] * active))
-            if self.binary_gate and not self.training and 2 * length >= config.max_length:  # (18)
-                tested = active & lengths.chosen[:, expert]
+            if self.binary_gate and not self.training and 2 * length >= len(layers):  # (18)
                 found = self.binary_gate.variation(summary, nodes.counts)
-                variation[length] = found.where(tested, torch.nan)
+                variation[length] = found.where(active & lengths.chosen[:, expert], torch.nan)
                 active = active & ~(variation[length] > self.binary_gate.threshold)
             active = active & lengths.chosen[:, expert + 1 :].any(1)
             if not active.any():
                 break
 
-        scores = described.prior_BN if described else states.new_zeros(queries, view.graph.entities)
-        return Outcome(_mix(scores, scored), lengths, pruning, variation)
+        prior_BN = described.prior_BN if described else states.new_zeros(dense)
+        return Outcome(_mix(prior_BN, scored), lengths, pruning, variation, steps)
 
-    def advance(
-        self,
-        layer: Layer,
-        view: View,
-        sources: Nodes,
-        sent: Messages,
-        described: Described | None,
-        table: Tensor | None,
-        targets: Nodes,
-        origin: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """(12)-(14): the targets' next states, and the largest attention that reached each."""
-        how = self.config.aggregation
-        aggregate, attention = self.kernels.propagate(view, sources, targets, sent, how)
-        features = (table, described.rows(targets)) if described and table is not None else None
-        states = layer.update(self.kernels, self.cell, aggregate, sent.states, origin, features)
-        return states, attention
-
-    def choose_pruners(self, length: int, pooled: Tensor, asked: Tensor) -> Choice:
+    def choose_pruners(self, length: int, step: Step, summary: Summary) -> Choice:
+        """(20). The context pools the nodes that the query has kept so far."""
+        pooled = summary.total / step.sources.counts.clamp(min=1)[:, None]
         if self.config.pruner_weights == "gated":
-            return self.pruning_gates[length - 1](pooled, asked)  # (20)
+            return self.pruning_gates[length - 1](pooled, step.asked)
         every = pooled.new_ones(len(pooled), len(self.config.pruner_names), dtype=torch.float64)
         return Choice(every.bool(), every / every.shape[1], every)
 
     @torch.no_grad()
-    def prune(
-        self,
-        new: Nodes,
-        crowded: Tensor,
-        budget: int,
-        advance: Callable[[Nodes, Tensor], tuple[Tensor, Tensor]],
-        read: Callable[[Nodes, Tensor], Summary],
-        described: Described | None,
-    ) -> Tensor:
+    def prune(self, step: Step, new: Nodes, crowded: Tensor, budget: int) -> Tensor:
         """[experts, M]: the new nodes that each expert would keep. Within budget, that is all."""
         rows = new.rows_of(crowded)
         candidates = new.take(rows)
-        states, attention = advance(candidates, torch.full_like(rows, 2**62))
-        summary = read(candidates, states)
+        states, attention = step.advance(candidates, torch.full_like(rows, NEW))
+        summary = step.read(candidates, states)
         score = summary.score
-        if described:
-            score = score + described.prior_BN[candidates.query, candidates.entity]
+        if step.described:
+            score = score + step.described.prior_BN[candidates.query, candidates.entity]
         merit = {"score": score, "attention": attention, "semantic": summary.cosine}
         values = torch.stack([merit[name] for name in self.config.pruner_names])
         kept_by = crowded.new_ones(len(values), len(new))
         return kept_by.index_copy_(1, rows, self.kernels.top(candidates, values, budget))
+
+    def survey(self, world: World) -> World:
+        """Add what the current weights make of the entities' profiles."""
+        if self.profiles is None or world.census is None:
+            return world
+        features, tables = self.profiles.encode(world.census.bags), []
+        if not self.training:
+            tables = [layer.describe(features) for layer in self.layers]  # type: ignore[operator]
+            features = features.double()
+        return World(world.census, world.subgraphs, world.memory, features, tables)
 
 
 def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:
@@ -187,11 +172,27 @@ def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:
     return new, (weights * kept_by.index_select(1, rows).T).sum(1).float()
 
 
-def _mix(scores_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor:
+def _mix(prior_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor:
     """(5): add each layer's weighted scores. Weights are renormalised over the layers that ran."""
     total = torch.stack([weight for _, _, weight in scored]).sum(0)
-    flat = scores_BN.flatten().clone()
+    flat = prior_BN.flatten().clone()
     for nodes, score, weight in scored:
         share = (weight / total).float().index_select(0, nodes.query)
-        flat.index_add_(0, nodes.query * scores_BN.shape[1] + nodes.entity, score * share)
-    return flat.view_as(scores_BN)
+        flat.index_add_(0, nodes.query * prior_BN.shape[1] + nodes.entity, score * share)
+    return flat.view_as(prior_BN)
+
+
+class _Memory:
+    """Estimates a batch's bytes before they are allocated: a CPU gives no warning."""
+
+    def __init__(self, limit: float, width: int, scores: int) -> None:
+        self.left, self.row = limit - 24 * scores, 8 * width + 80  # a row: two states, and indices
+        self.need(0)
+
+    def need(self, rows: int) -> None:
+        if 1.5 * rows * self.row > self.left:
+            raise TooLarge
+
+    def keep(self, rows: int) -> None:
+        """Rows that stay until the backward pass."""
+        self.left -= rows * self.row

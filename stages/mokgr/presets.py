@@ -49,20 +49,57 @@ PAPER_MODEL: Values = {
 PAPER_EPOCHS = 300
 
 DEVICES: dict[str, Values] = {
-    "cpu": {"width": 32, "batch_size": 32, **_budgets(300)},
-    "cuda": {"width": 64, "batch_size": 128, "max_length": 8, "top_lengths": 4, **_budgets(1000)},
+    "cpu": {"width": 32, "batch_size": 32, "average": 0.2, **_budgets(300)},
+    "cuda": {
+        "width": 64,
+        "batch_size": 128,
+        "max_length": 8,
+        "top_lengths": 4,
+        "average": 0.2,
+        **_budgets(1000),
+    },
 }
-QUERIES = {"cpu": 200_000, "cuda": 1_000_000}  # what a graph without a preset trains on
-TUNED: dict[tuple[str, str], Values] = {}
+WORK = {"cpu": 2e9, "cuda": 6e10}  # node updates that a graph without a preset may cost
+LARGE: Values = {"subgraphs": True, "max_length": 4, "max_memory": 5}
+_UMLS: Values = {"max_length": 4, "profiles": False, "width": 64, "lr": 0.003, "epochs": 5}
+TUNED: dict[tuple[str, str], Values] = {
+    ("umls", "cpu"): _UMLS | {"batch_size": 16},
+    ("umls", "cuda"): _UMLS | {"batch_size": 32},
+    ("family", "cpu"): {"max_length": 4, "epochs": 3},
+    ("family", "cuda"): {"max_length": 4, "epochs": 6},
+    ("wn18rr", "cpu"): {"max_length": 5, "epochs": 1.5},
+}
 
 
 def preset(given: Values, facts: Mapping[str, Any], device: str) -> Values:
     benchmark = facts.get("benchmark") or ""
     if given.get("preset") == "paper":
         return _paper(benchmark)
-    epochs = QUERIES[device] / (2 * facts.get("train", 1))
-    values = DEVICES[device] | {"epochs": min(round(epochs, 2), 30)}
-    return values | TUNED.get((benchmark, device), {})
+    if tuned := TUNED.get((benchmark, device)):
+        # A tuned run has a known length, so it does not stop while its learning rate is high.
+        return DEVICES[device] | tuned | {"patience": 10}
+    return DEVICES[device] | (
+        _from_profile(facts, device) if "profile" in facts else {"max_length": 32}
+    )
+
+
+def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
+    """Depth from how far validation answers lie; length of training from what a query costs."""
+    profile, entities, edges = facts["profile"], facts["entities"], 2 * facts["train"]
+    hops = profile["valid_hops"]
+    needed = max((int(n) for n, share in hops.items() if n != "more" and share >= 0.03), default=3)
+    depth = min(max(needed + (hops.get("more", 0) >= 0.1), 4), 6)
+    values: Values = {"max_length": depth, "top_lengths": 3}
+    if entities < 1000 and edges > 20 * entities:  # profiles would only tell the entities apart
+        values |= _UMLS | {"batch_size": 16}
+    if entities > 100_000 and edges > 1_000_000:
+        values |= LARGE
+    kept = min(entities, 150 * depth)
+    touched = min(edges, kept * profile["degree"]["of_a_neighbour"] / 4)
+    work = depth * (kept + min(entities, touched) + touched / 10) + entities / 20
+    queries = min(max(WORK[device] / work, 20_000), 5 * edges + 20_000, 200 * edges)
+    batch = min(values.get("batch_size", DEVICES[device]["batch_size"]), max(4, edges // 100))
+    return values | {"epochs": round(queries / edges, 3), "batch_size": batch}
 
 
 def _paper(benchmark: str) -> Values:
@@ -72,5 +109,5 @@ def _paper(benchmark: str) -> Values:
     values |= {"epochs": round(PAPER_EPOCHS * share, 6)}
     values["weight_decay"] /= values["batch_size"]  # their loss is a sum, ours a mean
     if benchmark == "yago3-10":
-        values |= {"attention_width": 2, "min_length": 1, "top_lengths": 6}
+        values |= {"attention_width": 2, "min_length": 1, "top_lengths": 6, "subgraphs": True}
     return PAPER_MODEL | values

@@ -1,4 +1,4 @@
-"""Train MoKGR, and load it as a scorer."""
+"""Train MoKGR."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph import Graph
+from kgrctl.distributed import team
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, read_tensors
+from kgrctl.scoring import score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
@@ -20,33 +20,20 @@ from kgrctl.training import Task, fit
 from .config import MokgrConfig
 from .gates import imbalance
 from .model import MoKGR, Outcome
-from .profiles import Census
+from .scorer import MokgrScorer, world_of
 
 STOP_SHARES = (0.1, 0.3, 0.6)  # thresholds are tried that would stop these shares of the tests
-
-
-class MokgrScorer:
-    def __init__(self, model: MoKGR, graph: Graph, census: Census | None = None) -> None:
-        self.model = model.eval()
-        self.batch_size = 32 if graph.device.type == "cpu" else 256
-        with torch.no_grad():
-            self.world = model.survey(graph, census or (model.profiles and Census(graph)))
-
-    @torch.no_grad()
-    def reason(self, subject: Tensor, relation: Tensor) -> Outcome:
-        return self.model(self.world, View.whole(self.world.graph, len(subject)), subject, relation)
-
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        return self.reason(subject, relation).scores
 
 
 class MokgrTask(Task):
     model: MoKGR
 
-    def __init__(self, config: MokgrConfig, dataset: Dataset, runtime: Runtime) -> None:
+    def __init__(
+        self, config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None = None
+    ) -> None:
         self.config, self.dataset = config, dataset
         self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
-        self.census = Census(dataset.graph) if config.profiles else None
+        self.world = world_of(config, dataset, runtime, ppr, config.max_memory)
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
         self.triples = dataset.directed(dataset.train[dataset.worth_asking(config.skip_isolated)])
         self.examples = len(self.triples)
@@ -55,29 +42,43 @@ class MokgrTask(Task):
         self.usage: dict[str, Tensor] = {}
 
     def loss(self, batch: Tensor) -> Tensor:
-        triples, graph, config = self.triples[batch], self.dataset.graph, self.config
+        """(10), per query."""
+        triples = self.triples[batch]
         subject, relation, answer = triples.unbind(1)
-        view = View.without(graph, triples, whole_pair=self.whole_pair)
-        outcome = self.model(self.model.survey(graph, self.census), view, subject, relation)
-        scores = outcome.scores
-        if config.filtered_loss:
-            query, other = self.dataset.train_answers.lookup(subject, relation)
-            # Written behind autograd's back: a score that the softmax drops has no gradient.
-            scores.detach()[query, other] -= torch.where(other == answer[query], 0.0, 1e9)
-        task = F.cross_entropy(scores, answer, reduction="sum")  # (7)
-        used = {"length": outcome.lengths.weights.sum(0)}
-        importance = imbalance(used["length"])  # (8)
-        if outcome.pruning:
-            by_layer = torch.stack(list(outcome.pruning.values())).sum(1)
-            importance, used["pruner"] = importance + imbalance(by_layer).sum(), by_layer.sum(0)
-        load = imbalance(outcome.lengths.load.sum(0))  # (9)
-        for kind, amounts in used.items():
+        view = View.without(self.dataset.graph, triples, whole_pair=self.whole_pair)
+        with team.fitting():
+            outcome = self.model(self.model.survey(self.world), view, subject, relation)
+            if self.config.filtered_loss:
+                query, other = self.dataset.train_answers.lookup(subject, relation)
+                # Written behind autograd's back: a score that the softmax drops has no gradient.
+                outcome.scores.detach()[query, other] -= torch.where(
+                    other == answer[query], 0.0, 1e9
+                )
+            task = F.cross_entropy(outcome.scores, answer)  # (7)
+        return task + self.balance(outcome).float()
+
+    def balance(self, outcome: Outcome) -> Tensor:
+        """The weighted importance (8) and load (9) losses, over the batches of all ranks."""
+        config, lengths = self.config, outcome.lengths
+        idle = lengths.weights.new_zeros(len(lengths.weights), len(config.pruner_names))
+        layers = [outcome.pruning.get(length, idle) for length in range(1, config.max_length + 1)]
+        sums = team.pool(torch.cat([lengths.weights, lengths.load, *layers], 1).sum(0))
+        count = len(config.lengths)
+        weights, load, pruning = (
+            sums[:count],
+            sums[count : 2 * count],
+            sums[2 * count :].view(len(layers), -1),
+        )
+        for kind, amounts in (("length", weights), ("pruner", pruning.sum(0))):
             self.usage[kind] = self.usage.get(kind, 0) + amounts.detach()
-        balance = config.importance_weight * importance + config.load_weight * load
-        return (task + balance.float()) / len(batch)  # (10), per query
+        importance = imbalance(weights) + imbalance(pruning).sum()
+        queries = weights.detach().sum()  # each query's weights sum to 1
+        return (
+            config.importance_weight * importance + config.load_weight * imbalance(load)
+        ) / queries
 
     def scorer(self) -> MokgrScorer:
-        return MokgrScorer(self.model, self.dataset.graph, self.census)
+        return MokgrScorer(self.model, self.dataset.graph, self.world)
 
     def statistics(self) -> dict[str, float]:
         """Each expert's share of its gate's weight."""
@@ -93,10 +94,18 @@ class MokgrTask(Task):
         gate = self.model.binary_gate
         if gate is None or not self.tuning_passes:
             return {}
-        scorer = self.scorer()
+        scorer, found = self.scorer(), []
+
+        def observe(subject: Tensor, relation: Tensor) -> Tensor:
+            outcome = scorer.reason(subject, relation)
+            found.extend(outcome.variation.values())
+            return outcome.scores
+
         valid = self.dataset.directed(self.dataset.valid)
-        probe = valid[:: -(-len(valid) // scorer.batch_size)]
-        seen = torch.cat(list(scorer.reason(probe[:, 0], probe[:, 1]).variation.values()))
+        score(observe, *valid[:: -(-len(valid) // 32), :2].T)
+        seen = torch.cat([*found, valid.new_full((1,), torch.nan, dtype=torch.float64)])
+        if seen.isnan().all():
+            return {}
         candidates = [torch.inf, *(float(seen.nanquantile(1 - share)) for share in STOP_SHARES)]
         results = []
         for threshold in candidates:
@@ -109,10 +118,6 @@ class MokgrTask(Task):
 
 def train(job: Job[MokgrConfig]) -> Values:
     dataset = Dataset.load(job.inputs["data"], job.runtime.device)
-    return fit(job, dataset, lambda: MokgrTask(job.config, dataset, job.runtime))
-
-
-def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    model = MoKGR(MokgrConfig.of(artifact.config), dataset.relations, runtime.kernels)
-    model.load_state_dict(read_tensors(artifact.path / WEIGHTS))
-    return MokgrScorer(model.to(runtime.device), dataset.graph)
+    return fit(
+        job, dataset, lambda: MokgrTask(job.config, dataset, job.runtime, job.inputs.get("ppr"))
+    )

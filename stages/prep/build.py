@@ -10,15 +10,18 @@ from loguru import logger
 from numpy.typing import NDArray
 
 from kgrctl.errors import UserError
+from kgrctl.reading.config import ROLES
+from kgrctl.reading.files import read_table
+from kgrctl.reading.triples import read_triples
 from kgrctl.stage import Job, Values
+from kgrctl.store import digest, file_digest
 from kgrctl.store.arrays import write_arrays
 
 from . import splitting
-from .config import ROLES, PrepConfig
-from .files import read_table
+from .config import PrepConfig
+from .limits import check_limits
 from .profile import profile
 from .sources import label_files, registry, split_files
-from .triples import read_triples
 
 SPLITS = ("train", "valid", "test")
 Frames = dict[str, pl.DataFrame]
@@ -42,7 +45,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
 
     lines = sum(map(len, frames.values()))
     relations = _vocabulary(frames, ["relation"])
-    labels = _labels(config)
+    labels, vocabularies = _labels(config), [digest(relations.to_list())]
     _write_names(job.out / "relations.arrow", relations, labels)
     arrays: dict[str, NDArray] = {}
     results: Values = {"relations": len(relations), "duplicates": lines, "overlap": 0}
@@ -50,6 +53,8 @@ def prepare(job: Job[PrepConfig]) -> Values:
         own = {split: frames[prefix + split] for split in SPLITS if prefix + split in frames}
         entities = _vocabulary(own, ["head", "tail"])
         _write_names(job.out / f"{prefix}entities.arrow", entities, labels)
+        check_limits(len(entities), len(relations))
+        vocabularies.append(digest(entities.to_list()))
         own = {split: _encode(frame, entities, relations) for split, frame in own.items()}
         results["duplicates"] -= sum(map(len, own.values()))
         results["overlap"] += _separate(own, drop=not source.benchmark)
@@ -75,6 +80,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
         **sizes,
         **results,
         "literals": literals,
+        "graph": digest([file_digest(job.out / "triples.h5"), *vocabularies]),
         "benchmark": source.benchmark
         and source.benchmark + (f"@{config.keep}" * (config.keep < 1)),
         "profile": profile(arrays, results["entities"], relations),

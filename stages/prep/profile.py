@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kgrctl.reading.config import ROLES
 from kgrctl.stage import Values
-
-from .config import ROLES
 
 MIRRORED = 0.7  # share of a relation's triples whose reverse must be present
 FARTHEST, SAMPLE = 5, 256
@@ -23,6 +22,7 @@ def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> 
             "median": float(np.median(degree)),
             "mean": round(float(degree.mean()), 2),
             "max": int(degree.max()),
+            "of_a_neighbour": round(float(degree @ degree / degree.sum()), 2),
         },
         "entities_not_in_train": int((degree == 0).sum()),
         "symmetric": [a for a, b in mirrors if a == b],

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from kgrctl.errors import UnknownSource, UserError
+from kgrctl.reading.config import uncompressed
 from kgrctl.stage import Source, Values
 from kgrctl.store import digest, file_digest
 from kgrctl.store.names import ID
 
-COMPRESSIONS = (".gz", ".bz2", ".xz")
+from .limits import check_size
+
 FORMATS = ("", ".txt", ".tsv", ".csv", ".parquet", ".arrow", ".feather", ".nt", ".ttl")
 # File names within a folder, less their suffixes, and the part of the dataset that each holds.
 PARTS = {
@@ -28,12 +30,6 @@ READING = ("columns", "header", "separator", "encoding", "split_by", "holdout")
 @cache
 def registry() -> dict[str, dict[str, Any]]:
     return tomllib.loads(Path(__file__).with_name("datasets.toml").read_text(encoding="utf-8"))
-
-
-def uncompressed(path: Path) -> Path:
-    """The file's name in lower case, without a compression suffix."""
-    name = Path(path.name.lower())
-    return name.with_suffix("") if name.suffix in COMPRESSIONS else name
 
 
 def split_files(path: Path) -> dict[str, Path]:
@@ -80,6 +76,7 @@ def locate(text: str, given: Values, name: str | None) -> Source:
         raise UnknownSource(text, registry())
     _refuse_registered(name)
     path = path.resolve()
+    check_size(split_files(path).values())
     files = {
         part: [uncompressed(f).suffix, file_digest(f)] for part, f in split_files(path).items()
     }

@@ -53,11 +53,11 @@ def test_an_edited_source_reruns_and_never_meets_the_old_model(cli, kin):
 
 
 def test_a_model_is_refused_on_another_dataset(cli, kin):
-    cli(TRAIN, kin)
+    cli("pretrain-gnn --epochs 0 --data", kin)
     other = kin.with_name("other.tsv")
     other.write_text(kin.read_text().replace("_of", "_to"))
     cli("prep", other)
-    message = cli.fails("eval --data other --model kin/mokgr")
+    message = cli.fails("eval --data other --model kin/gnn")
     assert "kin" in message
     assert "other" in message
 

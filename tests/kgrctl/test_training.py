@@ -78,7 +78,7 @@ def test_the_time_budget_includes_validation(tmp_path, monkeypatch):
     task = Scripted(lambda step: 0)
     monkeypatch.setattr(loop, "clock", lambda: task.now)
     results = train(task, tmp_path, epochs=1000, max_minutes=5, patience=99)
-    assert 290 < task.now == results["seconds"] <= 300
+    assert 285 < results["seconds"] <= task.now <= 300
     assert results["train_queries_per_s"] == 10
 
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
+from kgrctl.distributed import team
 from kgrctl.stage import Job, Values
 from kgrctl.training import fit
 
@@ -48,7 +49,7 @@ class JointTask(PredictorTask):
         self.options, self.rules = config, mined.rules
         self.joint = Joint(model.config.width, mined.rules.precision).to(dataset.device)
         model.add_module("joint", self.joint)
-        self.samples = math.ceil(config.samples * config.batch_size)
+        self.samples = math.ceil(config.samples * config.batch_size / team.size())
         virtual = VirtualFacts(mined, self.triples) if config.lrc and config.beta else None
         self.virtual = virtual if virtual and len(virtual.fact) else None
         distils = config.kd and config.gamma and len(mined.rule)
@@ -114,7 +115,7 @@ class JointTask(PredictorTask):
         loss = self.label_loss(encoded, facts, likelihood)
         return encoded, loss + self.options.gamma * self.scale * elbo / len(facts)
 
-    def after_step(self) -> None:
+    def after_backward(self) -> None:
         if self.evidence:
             m_step(self.joint.rule_weights, *self.evidence, config=self.options)
 
@@ -133,12 +134,12 @@ def m_step(weights: Tensor, *evidence: Tensor, config: JointConfig) -> None:
     counted = (negative if literal else valid).float()
     error = belief - (torch.sigmoid(current * probability) if literal else current)
     sums, counts = (
-        torch.zeros_like(weights).index_add_(0, rule, x) for x in (error * counted, counted)
+        team.pool(torch.zeros_like(weights).index_add_(0, rule, x))
+        for x in (error * counted, counted)
     )
-    step = config.rule_lr * sums[rule] / counts[rule].clamp(min=1)
-    weights[rule] = (
-        (current + step).clamp(0, 1) if literal else (current.logit(1e-7) + step).sigmoid()
-    )
+    step = config.rule_lr * sums / counts.clamp(min=1)
+    moved = (weights + step).clamp(0, 1) if literal else (weights.logit(1e-7) + step).sigmoid()
+    weights.copy_(moved.where(counts > 0, weights))
 
 
 def train(job: Job[JointConfig]) -> Values:

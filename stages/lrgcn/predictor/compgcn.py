@@ -70,7 +70,7 @@ class Convolution(nn.Module):
         self.w_out, self.w_in, self.w_loop, self.w_relation = (
             xavier(inputs, config.width) for _ in range(4)
         )
-        self.loop, self.norm = xavier(1, inputs), BatchNorm(config.width)
+        self.loop, self.norm = xavier(1, inputs), BatchNorm(config.width, pooled=False)
         # Real matrices for the transform and its inverse, with parts interleaved as in a complex.
         forth = torch.view_as_real(torch.fft.rfft(torch.eye(inputs))).flatten(1)
         spectra = torch.view_as_complex(torch.eye(forth.shape[1]).unflatten(1, (-1, 2)))

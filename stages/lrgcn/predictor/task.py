@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
+from kgrctl.distributed import team
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, read_tensors
 from kgrctl.stage import Job, Values
@@ -55,9 +56,8 @@ class PredictorTask(Task):
         if not self.softmax:  # all of a question's answers are asked about at once
             _, place, valid = self.questions.lists.read(self.questions.of_fact[facts])
             facts, ones = self.questions.facts[place], valid.long()
-        return self.model.backbone.encode(
-            ones.new_zeros(count).index_add_(0, facts % count, ones) > 0
-        )
+        asked = team.pool(ones.new_zeros(count).index_add_(0, facts % count, ones))
+        return self.model.backbone.encode(asked > 0)
 
     def judge(
         self,

@@ -88,19 +88,25 @@ class Rules(NamedTuple):
     body: Tensor  # [rules, T]
     support: Tensor  # paths that follow the rule
     positives: Tensor  # those that end at a training answer
+    prior: Tensor  # one number: the precision that is assumed before any path is seen
 
     @classmethod
-    def count(cls, asked: Tensor, paths: Paths, positive: Tensor) -> tuple[Rules, Tensor]:
-        """Also returns each path's rule."""
+    def count(
+        cls, asked: Tensor, paths: Paths, positive: Tensor, prior: float | None = None
+    ) -> tuple[Rules, Tensor]:
+        """Also returns each path's rule. The prior defaults to the precision of all paths."""
         rule = group_rows(asked, *paths.relations.T)
         first = first_of_each(rule)
-        counts = (torch.bincount(x, minlength=len(first)) for x in (rule, rule[positive]))
-        return cls(asked[first], paths.relations[first], *counts), rule
+        support, hits = (torch.bincount(x, minlength=len(first)) for x in (rule, rule[positive]))
+        assumed = torch.tensor(prior or (int(positive.sum()) + 1) / (len(positive) + 2))
+        return cls(
+            asked[first], paths.relations[first], support, hits, assumed.to(asked.device)
+        ), rule
 
     @property
     def precision(self) -> Tensor:
         """Smoothed, and each rule's first weight."""
-        return (self.positives + 1) / (self.support + 2)
+        return (self.positives + 2 * self.prior) / (self.support + 2)
 
     def table(self, weights: Tensor, names: pl.Series) -> pl.DataFrame:
         """With names, best supported first. An inverse is written as name^-1."""
@@ -121,14 +127,13 @@ class Rules(NamedTuple):
 
 
 class RuleWeights:
-    """Looks up the weights of paths. A rule never mined gets the mean precision of all paths."""
+    """Looks up the weights of paths. A rule never mined gets the prior."""
 
     def __init__(self, rules: Rules, kinds: int) -> None:
         self.kinds = kinds
         beyond = rules.head.new_full((1,), 2**63 - 1)
         self.keys = torch.cat([rule_keys(rules.head, rules.body, kinds), beyond])
-        unknown = (rules.positives.sum() + 1) / (rules.support.sum() + 2)
-        self.weights = torch.cat([rules.precision, unknown[None]])
+        self.weights = torch.cat([rules.precision, rules.prior[None]])
 
     def __call__(self, asked: Tensor, paths: Paths) -> Tensor:
         keys = rule_keys(asked, paths.relations, self.kinds)

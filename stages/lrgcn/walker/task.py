@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, Scorer, load_scorer, read_tensors
+from kgrctl.scoring import WEIGHTS, Explanation, Scorer, Trail, load_scorer, read_tensors, score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
@@ -47,6 +47,22 @@ class WalkerScorer:
         scores.view(-1).scatter_reduce_(0, paths.query * entities + paths.end, merit, "amax")
         return scores
 
+    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
+        query = torch.tensor([[subject], [relation]], device=self.policy.dataset.device)
+        paths = beam_search(self.policy, Queries(*query), self.policy.config.beam).distinct()
+        rule = self.weights and self.weights(query[1][paths.query], paths)
+        weight = paths.log_p.exp() * (1 if rule is None else rule)
+        found: dict[int, list[Trail]] = {answer: [] for answer in answers}
+        ends, entities, relations = (
+            t.tolist() for t in (paths.end, paths.entities, paths.relations)
+        )
+        for i in weight.argsort(descending=True, stable=True).tolist():
+            if ends[i] in found and len(found[ends[i]]) < count:
+                steps = zip(entities[i], relations[i], entities[i][1:], strict=False)
+                weights = float(weight[i]), None if rule is None else float(rule[i])
+                found[ends[i]].append(Trail([step for step in steps if step[1] >= 0], *weights))
+        return Explanation([found[answer] for answer in answers], True, {})
+
 
 class WalkerTask(Task):
     model: Policy
@@ -73,7 +89,7 @@ class WalkerTask(Task):
             walked = roll_out(self.model, Queries(subject, relation, answer))
         reward = (walked.end == answer[:, None]).float()
         if self.shaper:
-            scores = self.shaper(subject, relation)
+            scores = score(self.shaper, subject, relation)
             likely = getattr(self.shaper, "probabilities", lambda s: s.softmax(1))(scores)
             reward = reward.maximum(likely.gather(1, walked.end))
         reward = reward * walked.finished

@@ -2,19 +2,19 @@
 
 import pytest
 import torch
-from support import QUICK, dataset_of, random_dataset, weights_of, write_splits
+from support import QUICK, as_folder, dataset_of, random_dataset, weights_of
 
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl_stages.mokgr import MokgrConfig
-from kgrctl_stages.mokgr.model import MoKGR
+from kgrctl_stages.mokgr.model import MoKGR, World
 from kgrctl_stages.mokgr.profiles import Census
 from kgrctl_stages.mokgr.task import MokgrTask
 
 
 def scores_in_training(model, dataset, triples, whole_pair=False):
     view = View.without(dataset.graph, triples, whole_pair=whole_pair)
-    world = model.train().survey(dataset.graph, Census(dataset.graph))
+    world = model.train().survey(World(Census(dataset.graph)))
     return model(world, view, triples[:, 0], triples[:, 1]).scores
 
 
@@ -45,7 +45,7 @@ def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair):
         if whole_pair:
             gone = (dataset.train[:, ::2].sort().values == triple[::2].sort().values).all(1)
         graph = dataset_of(dataset.train[~gone], entities=12, relations=3).graph
-        world = model.eval().survey(graph, Census(graph))
+        world = model.eval().survey(World(Census(graph)))
         expected = model(world, View.whole(graph, 1), triple[:1], triple[1:2]).scores[0]
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-4)
 
@@ -60,14 +60,6 @@ def test_validation_decides_what_training_hides_and_skips():
 
     assert [task(valid).whole_pair for valid in ([[0, 1, 3]], [[1, 1, 0]])] == [True, False]
     assert [task(valid).examples for valid in ([[0, 1, 3]], [[0, 1, 4]])] == [6, 8]
-
-
-def as_folder(folder, dataset, **changes):
-    splits = {split: getattr(dataset, split).tolist() for split in ("train", "valid", "test")}
-    named = {
-        k: [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in v] for k, v in (splits | changes).items()
-    }
-    return write_splits(folder, **named)
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])

@@ -187,7 +187,7 @@ def test_the_loss_is_cross_entropy_plus_the_weighted_balance_losses():
     task = task_on(dataset, **PAPER | TIGHT, noise=0.0, importance_weight=3.0, load_weight=5.0)
     triples = task.triples[batch]
     view = View.without(dataset.graph, triples, whole_pair=task.whole_pair)
-    outcome = task.model(task.model.survey(dataset.graph, None), view, *triples.T[:2])
+    outcome = task.model(task.world, view, *triples.T[:2])
 
     def cv2(per_query):
         return (per_query.sum(0).std(correction=0) / per_query.sum(0).mean()) ** 2

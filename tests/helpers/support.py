@@ -15,7 +15,7 @@ from kgrctl.cli import build
 from kgrctl.dataset import Dataset
 from kgrctl.store.arrays import read_arrays
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 QUICK = "--width 16 --max-length 3 --epochs 0.5 --validations 2 --gpus 0"
 app = cache(build)
@@ -103,3 +103,11 @@ def random_dataset(entities=40, relations=3, sizes=(160, 30, 30), seed=0):
 
 def weights_of(result):
     return (Path(result["path"]) / "weights.h5").read_bytes()
+
+
+def as_folder(folder, dataset, **changes):
+    splits = {split: getattr(dataset, split).tolist() for split in ("train", "valid", "test")}
+    named = {
+        k: [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in v] for k, v in (splits | changes).items()
+    }
+    return write_splits(folder, **named)

@@ -14,10 +14,8 @@ from pathlib import Path
 
 import polars as pl
 
-from kgrctl.errors import UserError
-
-from .config import PrepConfig
-from .sources import uncompressed
+from ..errors import UserError
+from .config import ReadingConfig, uncompressed
 
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 _DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
@@ -41,7 +39,7 @@ class Table:
         return UserError(f"{self.path}, {'line' if self.separator else 'row'} {line}: {problem}")
 
 
-def read_table(path: Path, config: PrepConfig, fields: int = 3) -> Table:
+def read_table(path: Path, config: ReadingConfig, fields: int = 3) -> Table:
     """`fields` is the fewest that a row should have; it helps to tell the separator."""
     try:
         content = _DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())

@@ -6,9 +6,8 @@ import re
 
 import polars as pl
 
-from kgrctl.errors import UserError, suggest
-
-from .config import ROLES, PrepConfig
+from ..errors import UserError, suggest
+from .config import ROLES, ReadingConfig
 from .files import Table
 
 HEADERS = (
@@ -21,8 +20,13 @@ PREAMBLE = 20  # rows that may stand above a header
 ORDER_HINT = "Give their order, as in --columns head,relation,tail; _ skips a column."
 
 
-def read_triples(table: Table, config: PrepConfig, *, main: bool) -> pl.DataFrame:
-    """Columns head, relation, tail and, to split by, when. `main` is the training file."""
+def read_triples(
+    table: Table, config: ReadingConfig, *, main: bool = False, blanks: bool = False
+) -> pl.DataFrame:
+    """Columns head, relation, tail and, to split by, when. `main` is the training file.
+
+    With `blanks`, a row may lack its head or its tail.
+    """
     if table.rows.is_empty():
         return pl.DataFrame(schema=dict.fromkeys(ROLES, pl.String))
     header, rows = _header(table, config)
@@ -35,7 +39,12 @@ def read_triples(table: Table, config: PrepConfig, *, main: bool) -> pl.DataFram
         _check_width(table, rows, [c for c, name in zip(table.cells, header, strict=True) if name])
     picked = {role: rows[table.cells[place]] for role, place in zip(ROLES, places, strict=True)}
     triples = pl.DataFrame({"line": rows["line"], **picked})
-    for line, *parts in triples.filter(pl.any_horizontal(pl.all().is_null())).head(1).rows():
+    lacking = pl.any_horizontal(pl.all().is_null())
+    if blanks:
+        lacking = pl.col("relation").is_null() | (
+            pl.col("head").is_null() & pl.col("tail").is_null()
+        )
+    for line, *parts in triples.filter(lacking).head(1).rows():
         raise table.error(
             line, f"the {ROLES[parts.index(None)]} is missing. Add it or remove the row."
         )
@@ -53,7 +62,7 @@ def read_triples(table: Table, config: PrepConfig, *, main: bool) -> pl.DataFram
     return triples.drop("line")
 
 
-def _named(names: list[str], config: PrepConfig) -> list[int] | None:
+def _named(names: list[str], config: ReadingConfig) -> list[int] | None:
     """The places of head, relation and tail, if these names are a header that tells them."""
     if config.columns and not config.order:
         wanted = config.column_names
@@ -76,7 +85,7 @@ def _named(names: list[str], config: PrepConfig) -> list[int] | None:
     return places
 
 
-def _header(table: Table, config: PrepConfig) -> tuple[list[str], pl.DataFrame]:
+def _header(table: Table, config: ReadingConfig) -> tuple[list[str], pl.DataFrame]:
     """The header's names, if there is one, and the rows of data."""
     if table.named:
         return [name.strip() for name in table.cells], table.rows
@@ -96,7 +105,7 @@ def _header(table: Table, config: PrepConfig) -> tuple[list[str], pl.DataFrame]:
     return [], table.rows
 
 
-def _refuse_names(table: Table, config: PrepConfig, header: list[str]) -> None:
+def _refuse_names(table: Table, config: ReadingConfig, header: list[str]) -> None:
     absent = next(name for name in config.column_names if name not in header)
     raise UserError(
         f"{table.path} has no column {absent!r}. {suggest(absent, filter(None, header))}"
@@ -104,7 +113,7 @@ def _refuse_names(table: Table, config: PrepConfig, header: list[str]) -> None:
 
 
 def _positional(
-    table: Table, rows: pl.DataFrame, config: PrepConfig
+    table: Table, rows: pl.DataFrame, config: ReadingConfig
 ) -> tuple[pl.DataFrame, list[int]]:
     """Without known names, every row must have exactly the expected fields."""
     width = len(config.column_names) if config.order else 3
@@ -132,7 +141,7 @@ def _check_width(table: Table, rows: pl.DataFrame, expected: list[str]) -> None:
         raise table.error(stray["line"][0], problem)
 
 
-def _check_guesses(table: Table, triples: pl.DataFrame, config: PrepConfig) -> None:
+def _check_guesses(table: Table, triples: pl.DataFrame, config: ReadingConfig) -> None:
     """Refuse a headerless file that seems to have another column order, or a header after all."""
     heads = triples.select(pl.col("head").unique())
     middle, last = (

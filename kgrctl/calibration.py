@@ -1,0 +1,70 @@
+"""Turn scores into probabilities that hold on validation data.
+
+A candidate's *odds* are the log-odds of its softmax share among the query's candidates. A rising
+curve, fitted to the best candidates of validation queries, maps odds to the chance that the
+candidate is a missing answer, given that the query has one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CANDIDATES = 10  # of each validation query, to fit on
+BINS = 10  # for the calibration error
+
+
+class Guesses(NamedTuple):
+    """Each query's best candidates, [queries, k]."""
+
+    odds: Tensor
+    correct: Tensor
+
+
+def odds(scores_BK: Tensor, total_B1: Tensor, counted: Tensor | bool = True) -> Tensor:
+    """`total` is the log-sum-exp of the candidates' scores; `counted`, whether it has these."""
+    log_share = scores_BK.double() - total_B1.double()
+    among = log_share - torch.log((-torch.expm1(log_share)).clamp(min=1e-7))
+    return torch.where(torch.as_tensor(counted, device=among.device), among, log_share).clamp(
+        -1e3, 1e3
+    )
+
+
+class Curve(NamedTuple):
+    odds: list[float]
+    probability: list[float]
+
+    @classmethod
+    def fit(cls, guesses: Guesses) -> Curve:
+        """Isotonic regression over bins, each of which holds enough guesses to trust."""
+        x, order = guesses.odds.flatten().sort(descending=True)
+        y = guesses.correct.flatten()[order].double()
+        size, blocks = max(5, int(len(guesses.odds) ** 0.5)), []
+        for xs, ys in zip(x.split(size), y.split(size), strict=True):
+            block = np.array([float(xs.sum()), float(ys.sum()), len(xs)])
+            while blocks and (
+                blocks[-1][1] / blocks[-1][2] <= block[1] / block[2]
+                or blocks[-1][0] / blocks[-1][2] <= block[0] / block[2]
+            ):
+                block += blocks.pop()
+            blocks.append(block)
+        sums, hits, counts = np.array(blocks[::-1]).T
+        # Half a guess each way keeps a small sample from promising certainty.
+        smoothed = np.maximum.accumulate((hits + 0.5) / (counts + 1))
+        return cls((sums / counts).round(5).tolist(), smoothed.round(6).tolist())
+
+    def __call__(self, odds: Tensor) -> Tensor:
+        """Linear between the knots. Below the first, it falls with the odds."""
+        x = odds.cpu().numpy()
+        fade = np.exp(np.minimum(x - self.odds[0], 0))
+        return torch.from_numpy(np.interp(x, self.odds, self.probability) * fade)
+
+    def error(self, guesses: Guesses) -> float:
+        """The expected calibration error of each query's top candidate, over equal-width bins."""
+        promised = self(guesses.odds[:, 0])
+        gaps = torch.zeros(BINS, dtype=torch.float64)
+        gaps.index_add_(0, (promised * BINS).long(), promised - guesses.correct[:, 0].double())
+        return float(gaps.abs().sum() / len(promised))

@@ -1,0 +1,1 @@
+"""Read users' files of triples, as they are really saved."""

@@ -1,0 +1,92 @@
+"""A trained MoKGR as a scorer, on its own graph or on any other with its relations."""
+
+from __future__ import annotations
+
+import re
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from kgrctl.dataset import Dataset
+from kgrctl.errors import UserError
+from kgrctl.graph import Graph
+from kgrctl.kernels import View
+from kgrctl.runtime import Runtime
+from kgrctl.scoring import WEIGHTS, Explanation, read_tensors
+from kgrctl.store import Artifact
+from kgrctl.subgraphs import Subgraphs
+
+from .config import MokgrConfig
+from .explain import explain
+from .model import MoKGR, Outcome, World
+from .profiles import Census
+
+# The weights that have a row for each directed relation, and one for the self-loop.
+BY_RELATION = re.compile(
+    r"start\.weight|layers\.\d+\.(relation|scale)|profiles\.(first|relation|own)"
+)
+
+
+class MokgrScorer:
+    def __init__(self, model: MoKGR, graph: Graph, world: World) -> None:
+        self.model, self.graph = model.eval(), graph
+        fitting = world.memory / (graph.entities * (24 + 4 * model.config.width))
+        self.batch_size = int(max(1, min(32 if graph.device.type == "cpu" else 256, fitting)))
+        with torch.no_grad():
+            self.world = model.survey(world)
+
+    @torch.no_grad()
+    def reason(self, subject: Tensor, relation: Tensor, trace: bool = False) -> Outcome:
+        return self.model(
+            self.world, View.whole(self.graph, len(subject)), subject, relation, trace
+        )
+
+    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        return self.reason(subject, relation).scores
+
+    @torch.no_grad()
+    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
+        query = torch.tensor([[subject], [relation]], device=self.graph.device)
+        return explain(
+            self.reason(query[0], query[1], trace=True), self.model.config, answers, count
+        )
+
+
+def world_of(
+    config: MokgrConfig,
+    dataset: Dataset,
+    runtime: Runtime,
+    ppr: Artifact | None,
+    gigabytes: float | None = None,
+) -> World:
+    graph, subgraphs = dataset.graph, None
+    if ppr:
+        same = dataset.is_training_graph_of(ppr)
+        subgraphs = Subgraphs.open(ppr, graph, runtime.kernels, same_graph=same)
+    return World(Census(graph) if config.profiles else None, subgraphs, runtime.memory(gigabytes))
+
+
+def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
+    config, weights = MokgrConfig.of(artifact.config), read_tensors(artifact.path / WEIGHTS)
+    known = pl.read_ipc(artifact.input("data").path / "relations.arrow")["name"]
+    rows = _rows(known.to_list(), dataset.relation_names["name"].to_list())
+    model = MoKGR(config, dataset.relations, runtime.kernels)
+    model.load_state_dict(
+        {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights.items()}
+    )
+    ppr = artifact.input("ppr") if "ppr" in artifact.inputs else None
+    world = world_of(config, dataset, runtime, ppr, config.max_memory)
+    return MokgrScorer(model.to(runtime.device), dataset.graph, world)
+
+
+def _rows(known: list[str], wanted: list[str]) -> list[int]:
+    """The model's row for each of the graph's directed relations, matched by name."""
+    place = {name: row for row, name in enumerate(known)}
+    if unknown := [name for name in wanted if name not in place]:
+        raise UserError(
+            f"The model does not know {len(unknown)} of this graph's relations, such as "
+            f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them."
+        )
+    stored = [place[name] for name in wanted]
+    return [*stored, *(row + len(known) for row in stored), 2 * len(known)]
