@@ -42,7 +42,8 @@ class Curve(NamedTuple):
         """Isotonic regression over bins, each of which holds enough guesses to trust."""
         x, order = guesses.odds.flatten().sort(descending=True)
         y = guesses.correct.flatten()[order].double()
-        size, blocks = max(5, int(len(guesses.odds) ** 0.5)), []
+        size = max(5, int(len(guesses.odds) ** 0.5))
+        blocks: list[np.ndarray] = []  # the sums of odds and of hits, and the count
         for xs, ys in zip(x.split(size), y.split(size), strict=True):
             block = np.array([float(xs.sum()), float(ys.sum()), len(xs)])
             while blocks and (

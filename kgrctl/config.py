@@ -6,7 +6,6 @@ import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
@@ -48,14 +47,15 @@ class Option:
         if self.choices and value not in self.choices:
             wanted = ", ".join(self.choices)
             raise UserError(f"{flag(self.name)} must be one of {wanted}, not {value!r}.")
-        if self.kind in (int, float) and not (self.low <= value <= self.high and value < math.inf):
+        if isinstance(value, int | float) and not (
+            self.low <= value <= self.high and value < math.inf
+        ):
             span = f"from {self.low:g} to {self.high:g}"
             wanted = span if self.high < math.inf else f"at least {self.low:g} and finite"
             raise UserError(f"{flag(self.name)} must be {wanted}, not {value}.")
         return value
 
 
-@cache
 def options(config: type[Config]) -> dict[str, Option]:
     found, hints = {}, get_type_hints(config)
     for declared in fields(config):

@@ -21,7 +21,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Unprepared:
-    """A source, with the name and options that it was last prepared with. It may be cached."""
+    """A source, with the name and options of its last `prep`. It may be cached."""
 
     name: str
     stage: Stage
@@ -44,7 +44,8 @@ def find_dataset(workspace: Workspace, text: str) -> Data | Unprepared:
     except UnknownSource as error:
         known = [*filter(names.dataset, names.datasets), *error.known]
         raise UnknownSource(text, known) from None
-    last = names.sources.get(str(source.path), {})
+    if last := names.sources.get(str(source.path), {}):
+        source = importer.locate(text, last["options"], None)
     return Unprepared(last.get("name", source.name), importer, source, last.get("options", {}))
 
 
@@ -78,7 +79,7 @@ def find_input(
     artifact = _of_kind(workspace.open(found), wanted.kind, text)
     if wanted.only_maker and artifact.stage != wanted.made_by:
         raise UserError(
-            f"--{wanted.role} needs a result of {wanted.made_by}; {text!r} is from {artifact.stage}."
+            f"--{wanted.role} needs a result of {wanted.made_by}, not of {artifact.stage}."
         )
     origin = artifact.input("data")
     if origin.results["graph"] == data.artifact.results["graph"]:  # only labels may differ

@@ -117,7 +117,11 @@ class Runner:
     def dataset(self, found: Data | Unprepared) -> Data:
         if isinstance(found, Data):
             return found
-        made = self.prepare(found.stage, found.source, found.options, found.name, False)
+        try:
+            made = self.prepare(found.stage, found.source, found.options, found.name, False)
+        except UserError as error:
+            hint = f" Such flags go to: kgrctl prep {found.source.path}" * (" --" in str(error))
+            raise UserError(f"{error}{hint * bool(found.source.path)}") from None
         return Data(made.name, made.artifact)
 
     def prepare(
@@ -129,7 +133,7 @@ class Runner:
         def remember(names: Names) -> None:
             names.point(name, artifact.id, None)
             if source.path:
-                names.sources[str(source.path)] = {"name": name, "options": given}
+                names.sources[str(source.path)] = {"name": name, "options": given | source.options}
 
         self.workspace.rename(remember)
         return Result(name, artifact, cached)

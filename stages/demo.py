@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import random
 from itertools import permutations, product
+from typing import Any
 
 from kgrctl import Workspace, run
 from kgrctl.cli import Report
 from kgrctl.cli.output import describe
 
-MODELS = {"mokgr": ("train-mokgr", {"epochs": 1.5, "max_length": 3, "validations": 3})}
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "mokgr": ("train-mokgr", {"epochs": 1.5, "max_length": 3, "validations": 3})
+}
 
 
 def family_tree(

@@ -1,4 +1,4 @@
-"""Which queries are likely to have a missing answer at all, judged by the relations entities hold."""
+"""Which queries are likely to lack an answer at all, judged by the relations entities hold."""
 
 from __future__ import annotations
 

@@ -29,8 +29,8 @@ def build() -> typer.Typer:
     )
     app.callback()(_options)
     stages = plugins("kgrctl.stages")
-    others = plugins("kgrctl.commands") | {"ls": manage.ls, "show": manage.show, "rm": manage.rm}
-    for name, found in (stages | others).items():
+    own: dict[str, Any] = {"ls": manage.ls, "show": manage.show, "rm": manage.rm}
+    for name, found in (stages | plugins("kgrctl.commands") | own).items():
         if isinstance(found, UserError):
             anything = {"allow_extra_args": True, "ignore_unknown_options": True}
             app.command(name, help=str(found), context_settings=anything)(_broken(found))

@@ -17,7 +17,8 @@ PREVIEW_ROWS = 20
 
 def ls(workspace: Workspace) -> Report:
     """List the artifacts in the workspace."""
-    names, entries = _names(workspace), []
+    names = _names(workspace)
+    entries: list[dict[str, Any]] = []
     for artifact_id in workspace.ids():
         entry: dict[str, Any] = {"names": names.get(artifact_id, []), "id": artifact_id}
         try:
@@ -48,7 +49,7 @@ def show(
 ) -> Report:
     """Show an artifact's results, config and lineage."""
     artifact, names = workspace.open(workspace.resolve(reference)).verified(), _names(workspace)
-    lineage = [
+    lineage: list[dict[str, Any]] = [
         {"depth": depth, "role": role, "id": a.id, "stage": a.stage, "names": names.get(a.id, [])}
         for depth, role, a in _ancestors(artifact, 0)
     ]

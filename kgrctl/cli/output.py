@@ -55,7 +55,7 @@ def describe(results: Mapping[str, Any]) -> str:
     scored = {k: v for k, v in results.items() if isinstance(v, Mapping) and "mrr" in v}
     if "mrr" in results:
         scored = {"model": results, **scored}
-    rows = []
+    rows: list[tuple[str, Any]] = []
     for key, value in results.items():
         if key in scored or (key in METRICS and "mrr" in results):
             continue

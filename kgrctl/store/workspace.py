@@ -133,11 +133,11 @@ class Workspace:
 
     @contextmanager
     def _lock(self, name: str) -> Iterator[None]:
-        """Hold a lock. Folders made only for it go again, so that a failure leaves no trace."""
+        """Hold a lock. After a failure, folders made only for it go again."""
         from filelock import FileLock, Timeout
         from loguru import logger
 
-        made = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+        made = [folder for folder in (self.tmp, *self.tmp.parents) if not folder.exists()]
         lock = FileLock(self.tmp / f"{name}.lock")
         try:
             lock.acquire(timeout=1)
@@ -146,10 +146,11 @@ class Workspace:
             lock.acquire()
         try:
             yield
+            made.clear()
         finally:
             with suppress(OSError):  # filelock makes a waiter on an unlinked file start again
                 Path(lock.lock_file).unlink()
             lock.release()
             with suppress(OSError):
-                for folder in [self.tmp, *made] if made else []:
+                for folder in made:
                     folder.rmdir()

@@ -64,8 +64,8 @@ class BatchNorm(nn.Module):
         if self.training and self.pooled and team.size() > 1:
             return self.across_ranks(x.float(), track)
         batched = self.training and len(x) > 1
-        running = (self.mean, self.variance) if track or not batched else (None, None)
-        return F.batch_norm(x, *running, self.gain, self.bias, batched)
+        mean, variance = (self.mean, self.variance) if track or not batched else (None, None)
+        return F.batch_norm(x, mean, variance, self.gain, self.bias, batched)
 
     def across_ranks(self, x: Tensor, track: bool) -> Tensor:
         rows = x.movedim(1, -1)

@@ -101,7 +101,7 @@ def _search(
     ]
     heapq.heapify(heap)
     found: list[Trail] = []
-    seen = set()
+    seen: set[object] = set()
     while heap and len(found) < count and len(seen) < EFFORT:
         _, depth, row, weight, steps = heapq.heappop(heap)
         key = (depth if row else 0, steps)

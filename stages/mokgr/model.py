@@ -68,9 +68,9 @@ class MoKGR(nn.Module):
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
         dense = len(subject), view.graph.entities
         budget = _Memory(world.memory, config.width, math.prod(dense))
-        described = self.profiles and self.profiles(
-            world.census, world.features, view, subject, relation
-        )
+        described = None
+        if self.profiles:
+            described = self.profiles(world.census, world.features, view, subject, relation)
         allowed_BN = world.subgraphs(subject) if world.subgraphs else None  # (25)-(27)
         nodes, active = Nodes.one_each(subject), torch.ones_like(subject, dtype=torch.bool)
         states = (
@@ -83,9 +83,8 @@ class MoKGR(nn.Module):
             sent = layer.messages(states, summary.keys, relation)  # (12), (13)
             table = world.tables[length - 1] if world.tables else None
             following = layers[length % len(layers)]
-            step = Step(
-                kernels, layer, following, self.cell, view, nodes, sent, relation, described, table
-            )
+            weights, batch = (layer, following, self.cell), (view, nodes, sent, relation)
+            step = Step(kernels, *weights, *batch, described, table)
 
             new, shares = kernels.expand(view, nodes, active), None
             if allowed_BN is not None:

@@ -98,7 +98,7 @@ def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
     touched = min(edges, kept * profile["degree"]["of_a_neighbour"] / 4)
     work = depth * (kept + min(entities, touched) + touched / 10) + entities / 20
     queries = min(max(WORK[device] / work, 20_000), 5 * edges + 20_000, 200 * edges)
-    batch = min(values.get("batch_size", DEVICES[device]["batch_size"]), max(4, edges // 100))
+    batch = min((DEVICES[device] | values)["batch_size"], max(4, edges // 100))
     return values | {"epochs": round(queries / edges, 3), "batch_size": batch}
 
 

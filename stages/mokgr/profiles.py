@@ -20,7 +20,7 @@ from .gates import mlp
 
 @dataclass(frozen=True)
 class Bags:
-    """Sparse rows of log(1 + count) per directed relation. The self-loop's slot holds the degree."""
+    """Sparse rows of log(1 + count) by directed relation; the self-loop's holds the degree."""
 
     ptr: Tensor
     row: Tensor

@@ -82,7 +82,7 @@ class MokgrTask(Task):
 
     def statistics(self) -> dict[str, float]:
         """Each expert's share of its gate's weight."""
-        figures = {}
+        figures: dict[str, float] = {}
         for kind, names in (("length", self.config.lengths), ("pruner", self.config.pruner_names)):
             amounts = self.usage.pop(kind, torch.zeros(len(names)))
             shares = (amounts / amounts.sum().clamp(min=1e-9)).tolist()
@@ -94,7 +94,8 @@ class MokgrTask(Task):
         gate = self.model.binary_gate
         if gate is None or not self.tuning_passes:
             return {}
-        scorer, found = self.scorer(), []
+        scorer = self.scorer()
+        found: list[Tensor] = []
 
         def observe(subject: Tensor, relation: Tensor) -> Tensor:
             outcome = scorer.reason(subject, relation)

@@ -91,7 +91,8 @@ def _text(model: Model, rows: list[Row]) -> str:
     first = ["rank"] if "rank" in rows[0] else []
     entity, relation = model.entities.readable, model.relations.readable
     cells = [
-        [*(row[key] for key in first), entity(row["head"]), relation(row["relation"]), entity(row["tail"]),
+        [*(row[key] for key in first),
+         entity(row["head"]), relation(row["relation"]), entity(row["tail"]),
          f"{row['probability']:.3f}", row["score"], "known" * row["known"]]
         for row in rows
     ]  # fmt: skip

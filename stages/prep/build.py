@@ -109,7 +109,7 @@ def _read_registered(name: str, scratch: Path) -> Frames:
         files = [f for f in entry["files"] if split in f.get("members", [f.get("split")])]
         return " and ".join(location(name, file) for file in files)
 
-    frames = {}
+    frames: Frames = {}
     with TemporaryDirectory(dir=scratch) as folder:
         for split, paths in fetch(name, entry, Path(folder)).items():
             try:

@@ -52,7 +52,8 @@ def _copy(url: str, target: Path) -> None:
             downloader = pooch.HTTPDownloader(progressbar=_Meter(report), chunk_size=2**16)
             downloader(url, str(target), None)
     except requests.HTTPError as error:
-        raise UserError(f"Cannot fetch {url}: HTTP {error.response.status_code}.") from None
+        status = getattr(error.response, "status_code", "error")
+        raise UserError(f"Cannot fetch {url}: HTTP {status}.") from None
     except requests.exceptions.ChunkedEncodingError:
         raise UserError(f"Cannot fetch {url}: the download was cut short.") from None
     except requests.RequestException as error:

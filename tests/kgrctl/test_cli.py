@@ -48,6 +48,13 @@ def test_one_gpu_without_any(cli, kin):
     assert "finds no GPU" in cli.fails("train-mokgr --gpus 1 --data", kin)
 
 
+def test_a_failure_leaves_an_empty_folder_empty(cli, tmp_path):
+    cli.workspace.mkdir()
+    message = cli.fails(TRAIN, write_triples(tmp_path / "x.tsv", [("a", "b", "c", "d")]))
+    assert "--columns" in message
+    assert "kgrctl prep" in message
+
+
 def test_json_is_one_document_and_logs_go_to_standard_error(cli, kin):
     out, log = cli.spawn(TRAIN, kin, "--json").communicate()
     keys = {"name", "id", "path", "cached", "epochs", "valid_mrr", "train_queries_per_s"}

@@ -69,6 +69,13 @@ def test_a_path_keeps_the_options_of_its_last_prep(cli, kin):
     assert cli("show tree/mokgr")["id"] == model["id"]
 
 
+def test_labels_are_found_again_from_another_folder(cli, kin, monkeypatch):
+    Path("names.tsv").write_text("man-1\tAdam\n")
+    data = cli("prep kin.tsv --labels names.tsv")
+    monkeypatch.chdir(cli.workspace)
+    assert cli("show", cli(TRAIN, kin)["id"])["inputs"] == {"data": data["id"]}
+
+
 def test_flags_beat_the_file_which_beats_the_preset(cli, kin):
     Path("run.toml").write_text("width = 48\nbatch-size = 11\n")
     cli(TRAIN, kin, "--config", "run.toml")

@@ -126,7 +126,9 @@ class CompGCN(Backbone):
         self.norms = nn.ModuleList(BatchNorm(n) for n in (1, config.filters, config.width))
 
     def encode(self, asked: Tensor | None) -> Encoded:
-        x, z, weights = self.entities, self.relations, self.edges.weights(asked)
+        x: Tensor = self.entities
+        z: Tensor = self.relations
+        weights = self.edges.weights(asked)
         if self.shared is not None:
             x = self.shared.repeat(len(self.anchors), 1).index_add(0, self.anchor_rows, x)
         for layer in self.layers:

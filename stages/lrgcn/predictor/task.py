@@ -73,7 +73,7 @@ class PredictorTask(Task):
         )
         logits = self.model.logits(encoded, self.model.backbone.ask(*vectors, auxiliary))
         targets = self.questions.targets(facts)
-        prior = self.model.prior and self.model.prior(subject, relation, (answer, targets))
+        prior = self.model.prior(subject, relation, (answer, targets)) if self.model.prior else None
         return Likelihood(logits, self.softmax, answer, targets, prior, pairs)
 
     def label_loss(self, encoded: Encoded, facts: Tensor, likelihood: Likelihood) -> Tensor:

@@ -38,7 +38,7 @@ class Mined:
                 report(start / len(triples), start)
         paths = Paths(*map(torch.cat, zip(*found, strict=True)))
         _, asked, answer = triples[paths.query].unbind(1)
-        rules, rule = Rules.count(asked, paths, paths.end == answer, policy.config.rule_prior)
+        rules, rule = Rules.tally(asked, paths, paths.end == answer, policy.config.rule_prior)
         return cls(paths, rule, rules)
 
     def write(self, folder: Path) -> None:

@@ -91,7 +91,7 @@ class Rules(NamedTuple):
     prior: Tensor  # one number: the precision that is assumed before any path is seen
 
     @classmethod
-    def count(
+    def tally(
         cls, asked: Tensor, paths: Paths, positive: Tensor, prior: float | None = None
     ) -> tuple[Rules, Tensor]:
         """Also returns each path's rule. The prior defaults to the precision of all paths."""

@@ -50,7 +50,7 @@ class WalkerScorer:
     def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
         query = torch.tensor([[subject], [relation]], device=self.policy.dataset.device)
         paths = beam_search(self.policy, Queries(*query), self.policy.config.beam).distinct()
-        rule = self.weights and self.weights(query[1][paths.query], paths)
+        rule = self.weights(query[1][paths.query], paths) if self.weights else None
         weight = paths.log_p.exp() * (1 if rule is None else rule)
         found: dict[int, list[Trail]] = {answer: [] for answer in answers}
         ends, entities, relations = (

@@ -35,7 +35,7 @@ WALKS = {
 def mined(rows=slice(None)):
     fields = [0] * 4, list(WALKS), list(WALKS.values()), [math.log(p) for p in (0.4, 0.3, 0.2, 0.1)]
     paths = Paths(*map(torch.tensor, fields)).take(rows)
-    rules, rule = Rules.count(TRIPLES[paths.query, 1], paths, paths.end == 3, prior=0.5)
+    rules, rule = Rules.tally(TRIPLES[paths.query, 1], paths, paths.end == 3, prior=0.5)
     return Mined(paths, rule, rules)
 
 

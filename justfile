@@ -1,0 +1,48 @@
+# Run a recipe with `uv run just RECIPE`.
+
+# List the recipes.
+default:
+    @just --list
+
+# Check style in all code, and types in the source.
+lint:
+    ruff check .
+    ruff format --check .
+    mypy
+
+# Run the tests. Triton runs in its interpreter unless there is a GPU.
+test *args:
+    pytest {{ args }}
+
+# Build torch-scatter (about five minutes), then test it against the specification.
+test-scatter:
+    python -c "import torch_scatter" || uv pip install --no-build-isolation torch-scatter
+    python -c "import torch_scatter"
+    pytest -k scatter
+
+# Run the benchmarks. KGRCTL_PEERS may name a folder of peers' checkouts.
+bench *args:
+    pytest tests/benchmarks -o addopts=--import-mode=importlib --benchmark-only --benchmark-columns=median,min,max,rounds {{ args }}
+
+# Train and evaluate MoKGR.
+mokgr data="wn18rr" *options:
+    kgrctl prep {{ data }}
+    kgrctl train-mokgr --data {{ data }} {{ options }}
+    kgrctl eval --data {{ data }} --model mokgr
+
+# Train and evaluate LR-GCN and its two parts.
+lrgcn data="nell23k" *options:
+    kgrctl prep {{ data }}
+    kgrctl pretrain-gnn --data {{ data }} {{ options }}
+    kgrctl pretrain-rl --data {{ data }} {{ options }}
+    kgrctl train-lrgcn --data {{ data }} {{ options }}
+    for model in gnn rl lrgcn; do kgrctl eval --data {{ data }} --model $model; done
+
+# LR-GCN with and without each of its parts, from one seed's predictor and the default walker.
+lrgcn-ablations data="nell23k" seed="0":
+    kgrctl pretrain-rl --data {{ data }}
+    kgrctl pretrain-gnn --data {{ data }} --seed {{ seed }} --name gnn-{{ seed }}
+    for parts in "--lrc --kd" "--lrc --no-kd" "--no-lrc --kd" "--no-lrc --no-kd"; do \
+        kgrctl train-lrgcn --data {{ data }} --seed {{ seed }} --gnn gnn-{{ seed }} --name ablation $parts && \
+        kgrctl eval --data {{ data }} --model ablation || exit 1; \
+    done

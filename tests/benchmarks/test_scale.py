@@ -1,0 +1,80 @@
+"""Time and peak memory on generated graphs of YAGO3-10's size and skew, and ten times that."""
+
+import json
+import os
+
+import numpy as np
+import polars as pl
+import pytest
+
+ENTITIES, RELATIONS, TRIPLES, HELD_OUT = 123_182, 37, 1_079_040, 5000
+LARGEST_DEGREE = 61_044
+
+
+def generate(folder, scale):
+    """Heads are mildly skewed and tails follow Zipf's law, with a hub like YAGO3-10's largest.
+
+    Most tails lie in their head's community, so that held-out triples have nearby answers.
+    """
+    draw, entities = np.random.default_rng(0), ENTITIES * scale
+    count = int(1.12 * TRIPLES * scale)
+    head = (entities * draw.random(count) ** 1.3).astype(np.int64)
+    head[:entities] = np.arange(entities)
+    famous = (np.exp(draw.random(count) * np.log(entities)) - 1).astype(np.int64)
+    nearby = (head // 500 * 500 + 500 * draw.random(count) ** 2).astype(np.int64) % entities
+    tail = np.where(draw.random(count) < 0.3, famous, nearby)
+    tail[draw.random(count) < 0.75 * LARGEST_DEGREE / TRIPLES] = 0
+    relation = (RELATIONS * draw.random(count) ** 3).astype(np.int64)
+    rows = pl.DataFrame({"h": head, "r": relation, "t": tail}).unique(maintain_order=True)
+    names = (
+        pl.format(f"{kind}_{{}}", c)
+        for c, kind in zip("hrt", ["An_entity", "relation", "An_entity"], strict=True)
+    )
+    rows = rows.select(name.alias(str(i)) for i, name in enumerate(names))
+    folder.mkdir()
+    parts = {
+        "train": rows[: TRIPLES * scale],
+        "valid": rows[-HELD_OUT:],
+        "test": rows[-2 * HELD_OUT : -HELD_OUT],
+    }
+    for split, part in parts.items():
+        part.write_csv(folder / f"{split}.txt", separator="\t", include_header=False)
+    return folder
+
+
+def measured(cli, *command):
+    """A whole command's result, wall time and peak memory."""
+    start, process = os.times().elapsed, cli.spawn(*command, "--json")
+    out = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, process.stderr.read()
+    return json.loads(out), {
+        "seconds": os.times().elapsed - start,
+        "peak_gb": usage.ru_maxrss / 1e6,
+    }
+
+
+@pytest.mark.parametrize("scale", [1, 10])
+def test_yago_sized_graph(benchmark, record, cli, tmp_path, scale):
+    folder = generate(tmp_path / "graph", scale)
+    data, cost = benchmark.pedantic(measured, (cli, "prep", folder), rounds=1)
+    record(
+        prep=cost | {"triples": data["train"], "largest degree": data["profile"]["degree"]["max"]}
+    )
+    result, cost = measured(cli, "ppr --data graph")
+    record(ppr=cost | {key: result[key] for key in ("bytes", "share", "coverage")})
+    assert result["coverage"] >= 0.95
+    epochs = 256 / (2 * data["train"])
+    result, cost = measured(cli, f"train-mokgr --data graph --validations 1 --epochs {epochs}")
+    record(train=cost | {"queries a second": result["train_queries_per_s"]})
+
+
+def test_a_million_lines_of_csv(benchmark, record, cli, tmp_path):
+    rows = pl.read_csv(
+        generate(tmp_path / "graph", 1) / "train.txt", separator="\t", has_header=False
+    )
+    rows.columns = ["subject", "predicate", "object"]
+    rows[:1_000_000].write_csv(tmp_path / "facts.csv", quote_style="always")
+    data, cost = benchmark.pedantic(measured, (cli, "prep facts.csv"), rounds=1)
+    assert data["train"] + data["valid"] + data["test"] == 1_000_000
+    record(prep=cost)

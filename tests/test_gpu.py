@@ -1,0 +1,22 @@
+"""Whole stages on real GPUs. The kernels' own GPU tests are beside their specification's."""
+
+import pytest
+import torch
+
+GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 0
+STAGES = ["train-mokgr", "train-mokgr --preset paper", "train-mokgr --subgraphs"]
+STAGES += ["pretrain-gnn", "pretrain-gnn --preset paper", "pretrain-rl", "train-lrgcn"]
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize("stage", STAGES)
+def test_trained_on_gpus_and_opened_on_a_cpu(cli, kin, stage, gpus):
+    if gpus > GPUS:
+        pytest.skip(f"needs {gpus} GPU{'s' * (gpus > 1)}")
+    trained = cli(f"{stage} --epochs 2 --name m --gpus {gpus} --data", kin)
+    assert (trained["device"], trained["backend"]) == ("cuda", "triton")
+    for count in (gpus, 0):
+        ranked = cli("eval --data kin --model m --split valid --gpus", count)
+        assert ranked["mrr"] == pytest.approx(trained["valid_mrr"], abs=0.03)
+    explain = [] if "gnn" in stage else ["--explain"]
+    assert cli("predict --data kin --model m --head man-1 --relation uncle_of", *explain)["answers"]
