@@ -41,7 +41,7 @@ class Gaps:
         return torch.where(holds, self.suggests.diagonal()[relation], mean.exp().nan_to_num(RARE))
 
     def neediest(self, relation: int | None, count: int) -> Tensor:
-        """[count, 2] (subject, directed relation), of any relation or of one, in both directions."""
+        """[count, 2] (subject, directed relation), of any relation or of one, either way."""
         allowed = torch.arange(self.kinds)
         if relation is not None:
             allowed = torch.tensor([relation, relation + self.kinds // 2])

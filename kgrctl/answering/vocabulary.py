@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, suggest
+from ..reading.files import canonical
 
 
 class Vocabulary:
@@ -24,7 +25,7 @@ class Vocabulary:
         return dict(zip(self.names.to_list(), range(len(self.names)), strict=True))
 
     def id(self, text: str) -> int:
-        text = text.strip()
+        text = text if text in self._ids else canonical(text).strip()
         if text in self._ids:
             return self._ids[text]
         matches = (self.labels == text).arg_true().to_list()

@@ -7,6 +7,8 @@ import csv
 import gzip
 import io
 import lzma
+import re
+import unicodedata
 import zlib
 from dataclasses import dataclass
 from itertools import islice
@@ -39,8 +41,13 @@ class Table:
         return UserError(f"{self.path}, {'line' if self.separator else 'row'} {line}: {problem}")
 
 
-def read_table(path: Path, config: ReadingConfig, fields: int = 3) -> Table:
-    """`fields` is the fewest that a row should have; it helps to tell the separator."""
+def read_table(
+    path: Path, config: ReadingConfig, fields: int = 3, *, verbatim: bool = False
+) -> Table:
+    """`fields` is the fewest that a row should have; it helps to tell the separator.
+
+    Unless `verbatim`, spellings that look the same become the same: see `canonical`.
+    """
     try:
         content = _DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
@@ -53,16 +60,24 @@ def read_table(path: Path, config: ReadingConfig, fields: int = 3) -> Table:
     if suffix in (".parquet", ".arrow", ".feather"):
         return _columnar(path, content, suffix)
     text = _decode(path, content, config.encoding)
+    text = text if verbatim else canonical(text)
     separator = config.separator or _separator(path, text, fields)
-    if separator == "tab":  # a quote is an ordinary character
+    # In TSV a quote is an ordinary character, unless every cell stands in quotes.
+    plain = separator == "tab" and not re.fullmatch(r'(?:\s*+"(?:[^"]|"")*+")++\s*+', text)
+    if plain:
         rows = pl.DataFrame({"cells": text.split("\n")}).with_row_index("line", 1)
     else:
         rows = _quoted(path, text, SEPARATORS[separator])
-    split = pl.col("cells").str.split("\t" if separator == "tab" else "\0")
+    split = pl.col("cells").str.split("\t" if plain else "\0")
     rows = rows.with_columns(split)
     width = rows.select(pl.col("cells").list.len().max()).item() or 0
     cells = (pl.col("cells").list.get(i, null_on_oob=True).alias(str(i)) for i in range(width))
     return Table(path, _trimmed(rows.select("line", *cells)), separator)
+
+
+def canonical(text: str) -> str:
+    """Accents composed (NFC), and no-break spaces as plain ones."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _decode(path: Path, content: bytes, encoding: str) -> str:
@@ -116,7 +131,11 @@ def _columnar(path: Path, content: bytes, suffix: str) -> Table:
     flat = [
         name for name, kind in frame.schema.items() if not kind.is_nested() and kind != pl.Binary
     ]
-    frame = frame.select(frame[name].cast(pl.String).alias(f" {name}") for name in flat)
+    columns = [frame[name].cast(pl.String).alias(f" {name}") for name in flat]
+    for i, column in enumerate(columns):
+        unusual = column.filter(column.str.len_bytes() > column.str.len_chars()).unique()
+        columns[i] = column.replace(unusual, pl.Series(map(canonical, unusual), dtype=pl.String))
+    frame = pl.DataFrame(columns)
     return Table(path, _trimmed(frame.with_row_index("line", 1)), named=True)
 
 

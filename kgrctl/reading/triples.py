@@ -100,6 +100,13 @@ def _header(table: Table, config: ReadingConfig) -> tuple[list[str], pl.DataFram
             return names, rows.filter(~pl.all_horizontal(again))
         if full and config.columns and not config.order:
             _refuse_names(table, config, names)
+        roles = [any(re.fullmatch(words, name.lower()) for name in names) for words in HEADERS]
+        if full and sum(roles) >= 2 and not config.columns:
+            raise table.error(
+                table.rows["line"][place],
+                "this looks like a header, but does not tell the head, relation and tail. Give "
+                "their names with --columns, or give --no-header.",
+            )
         if full:
             break
     return [], table.rows
@@ -143,16 +150,20 @@ def _check_width(table: Table, rows: pl.DataFrame, expected: list[str]) -> None:
 
 def _check_guesses(table: Table, triples: pl.DataFrame, config: ReadingConfig) -> None:
     """Refuse a headerless file that seems to have another column order, or a header after all."""
-    heads = triples.select(pl.col("head").unique())
-    middle, last = (
-        len(triples.join(heads, left_on=role, right_on="head", how="semi")) / len(triples)
-        for role in ROLES[1:]
-    )
-    if middle > 0.05 and last < middle / 50:
-        raise UserError(
-            f"{table.path}: the second column holds entities and the third seems not to. If so, "
-            "give --columns head,tail,relation; if not, --columns head,relation,tail."
-        )
+
+    def share(role: str, among: str) -> float:
+        names = triples.select(pl.col(among).unique())
+        return len(triples.join(names, left_on=role, right_on=among, how="semi")) / len(triples)
+
+    for near, far, order in (
+        ("head", "tail", "head,tail,relation"),
+        ("tail", "head", "relation,head,tail"),
+    ):
+        if (middle := share("relation", near)) > 0.05 and share(far, near) < middle / 50:
+            raise UserError(
+                f"{table.path}: the second column seems to hold entities. If so, give "
+                f"--columns {order}; if not, --columns head,relation,tail."
+            )
     line, head, relation, tail = triples.row(0)
     rest = triples[1:]
     elsewhere = any(name in rest[role] for name in (head, tail) for role in ("head", "tail"))

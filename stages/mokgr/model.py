@@ -83,8 +83,8 @@ class MoKGR(nn.Module):
             sent = layer.messages(states, summary.keys, relation)  # (12), (13)
             table = world.tables[length - 1] if world.tables else None
             following = layers[length % len(layers)]
-            weights, batch = (layer, following, self.cell), (view, nodes, sent, relation)
-            step = Step(kernels, *weights, *batch, described, table)
+            parts = kernels, layer, following, self.cell
+            step = Step(*parts, view, nodes, sent, relation, described, table)
 
             new, shares = kernels.expand(view, nodes, active), None
             if allowed_BN is not None:

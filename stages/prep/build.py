@@ -45,7 +45,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
 
     lines = sum(map(len, frames.values()))
     relations = _vocabulary(frames, ["relation"])
-    labels, vocabularies = _labels(config), [digest(relations.to_list())]
+    labels, vocabularies = _labels(config, frames), [digest(relations.to_list())]
     _write_names(job.out / "relations.arrow", relations, labels)
     arrays: dict[str, NDArray] = {}
     results: Values = {"relations": len(relations), "duplicates": lines, "overlap": 0}
@@ -87,12 +87,14 @@ def prepare(job: Job[PrepConfig]) -> Values:
     }
 
 
-def _read(parts: dict[str, list[Path]], config: PrepConfig) -> tuple[Frames, int]:
+def _read(
+    parts: dict[str, list[Path]], config: PrepConfig, verbatim: bool = False
+) -> tuple[Frames, int]:
     frames, literals = {}, 0
     for part, paths in parts.items():
         found = []
         for path in paths:
-            table = read_table(path, config)
+            table = read_table(path, config, verbatim=verbatim)
             found.append(read_triples(table, config, main=part == "train"))
             literals += table.literals
         frames[part] = pl.concat(found, how="diagonal")
@@ -113,7 +115,7 @@ def _read_registered(name: str, scratch: Path) -> Frames:
     with TemporaryDirectory(dir=scratch) as folder:
         for split, paths in fetch(name, entry, Path(folder)).items():
             try:
-                frames |= _read({split: paths}, config)[0]
+                frames |= _read({split: paths}, config, verbatim=True)[0]
             except UserError as error:
                 raise UserError(f"{urls(split)}: {str(error).replace(f'{folder}/', '')}") from None
             if (found := len(frames[split])) != (expected := entry["lines"][split]):
@@ -178,13 +180,15 @@ def _complete(
     return splits
 
 
-def _labels(config: PrepConfig) -> pl.DataFrame:
+def _labels(config: PrepConfig, frames: Frames) -> pl.DataFrame:
     found = [pl.DataFrame(schema={"name": pl.String, "label": pl.String})]
     for path in label_files(config.labels):
         table = read_table(path, PrepConfig(encoding=config.encoding), fields=2)
         if len(table.cells) < 2:
             raise UserError(f"{path} should hold an id and a readable name on each line.")
         found.append(table.rows.select(name=table.cells[0], label=table.cells[1]).drop_nulls())
+        if found[-1].join(_vocabulary(frames, list(ROLES)).to_frame(), on="name").is_empty():
+            raise UserError(f"No id in the first column of {path} is an entity or a relation.")
     return pl.concat(found).unique("name", keep="first")
 
 

@@ -22,7 +22,7 @@ app = cache(build)
 
 
 class Cli:
-    """Runs `kgrctl` on one workspace. A command is a string of words, then any further arguments."""
+    """Runs `kgrctl` on one workspace. A command is a string of words, then more arguments."""
 
     def __init__(self, workspace):
         self.workspace = workspace

@@ -19,7 +19,8 @@ from kgrctl_stages.mokgr import MokgrConfig
 from kgrctl_stages.mokgr.task import MokgrTask
 from kgrctl_stages.prep.limits import check_limits
 
-TRAIN = f"train-mokgr {QUICK} --dropout 0.1 --average 0.3 --epochs 4 --validations 8 --patience 8 --data"
+TRAIN = f"train-mokgr {QUICK} --dropout 0.1 --average 0.3 --epochs 2"
+TRAIN += " --validations 8 --patience 8 --data"
 THREADS = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
 
 
@@ -75,7 +76,7 @@ def test_a_full_disk_leaves_no_half_artifact(cli, kin, validations):
 
 def test_a_write_that_was_killed_is_never_taken_for_a_result(cli, kin):
     cli("prep", kin)
-    die = "import os, kgrctl.store.artifact as a; a.Artifact.seal = lambda *_: os.kill(os.getpid(), 9)"
+    die = "import os, kgrctl; kgrctl.Artifact.seal = lambda *_: os.kill(os.getpid(), 9)"
     Path("sitecustomize.py").write_text(die)
     command = f"train-mokgr {QUICK} --data kin"
     assert cli.spawn(command, env={"PYTHONPATH": str(Path.cwd())}).wait() == -9

@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 import torch
 from harness import peak_gb, prepare, timed
 
-SETTINGS = """--data_dir data --model_dir . --model point --use_action_space_bucketing --bandwidth 400
+SETTINGS = """--data_dir data --model_dir . --model point --bandwidth 400
+--use_action_space_bucketing
 --entity_dim 200 --relation_dim 200 --history_dim 200 --history_num_layers 3 --num_rollouts 20
 --num_rollout_steps 3 --bucket_interval 10 --num_epochs 1 --batch_size 128 --train_batch_size 128
 --learning_rate 0.001 --baseline n/a --grad_norm 0 --emb_dropout_rate 0.3 --ff_dropout_rate 0.1

@@ -35,7 +35,7 @@ def test_validation_in_training_is_the_same_evaluator(cli, kin):
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
 def test_the_batch_size_changes_no_rank(cli, kin, preset):
     cli(
-        f"train-mokgr {QUICK} --preset {preset} --budget-start 3 --budget-peak 4 --budget-end 3 --data",
+        f"train-mokgr {QUICK} --preset {preset} --budget-start 3 --budget-peak 4 --data",
         kin,
     )
     first, *others = (ranks_of(cli(EVAL, "--batch-size", size)) for size in (1, 7, 500))

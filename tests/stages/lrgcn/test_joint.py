@@ -19,7 +19,7 @@ from kgrctl_stages.lrgcn.walker.mined import Mined
 from kgrctl_stages.lrgcn.walker.paths import Paths, Rules
 from kgrctl_stages.lrgcn.walker.task import WalkerTask
 
-# Triple 0 asks (0, r3, 3). The chain 0 -r0-> 1 -r1-> 2 -r2-> 3 answers it; 1 -r1-> 4 -r2-> 5 does not.
+# Triple 0 asks (0, r3, 3). Of two chains by r0, r1, r2, 0-1-2-3 answers it and 0-1-4-5 does not.
 DATASET = dataset_of(
     [[0, 3, 3], [0, 0, 1], [1, 1, 2], [2, 2, 3], [1, 1, 4], [4, 2, 5]], [[0, 3, 1]]
 )

@@ -7,7 +7,8 @@ from support import QUICK, weights_of
 from kgrctl_stages.mokgr import MokgrConfig
 from kgrctl_stages.mokgr.presets import PAPER, TUNED, preset
 
-TRAIN = f"train-mokgr {QUICK} --max-length 4 --top-lengths 2 --budget-start 2 --budget-peak 3 --budget-end 2"
+TRAIN = f"train-mokgr {QUICK} --max-length 4 --top-lengths 2"
+TRAIN += " --budget-start 2 --budget-peak 3 --budget-end 2"
 ABLATIONS = [
     "--importance-weight 0",
     "--load-weight 0",

@@ -29,7 +29,8 @@ def as_csv(rows, **dialect):
 
 def as_frame(write):
     content = io.BytesIO()
-    write(pl.DataFrame(TRIPLES, ["subject", "predicate", "object"], orient="row"), content)
+    rows = [[cell.replace("ë", "e\u0308") for cell in row] for row in TRIPLES]
+    write(pl.DataFrame(rows, ["subject", "predicate", "object"], orient="row"), content)
     return content.getvalue()
 
 
@@ -55,6 +56,8 @@ SAME = {
     "blank-lines.tsv": "\n" + TSV.replace("\n", "\n\t\t\n \n").rstrip(),
     "spaces.tsv": TSV.replace("\t", " \t "),
     "empty-columns.tsv": "".join("\t" + "\t".join(row) + "\t\n" for row in TRIPLES),
+    "lookalikes.tsv": TSV.replace("ë", "e\u0308", 1).replace("Ada ", "Ada\xa0", 1),
+    "all-quoted.tsv": as_csv(TRIPLES, delimiter="\t", quoting=csv.QUOTE_ALL),
     "twice.tsv": TSV + TSV,
     "header.tsv": "head\trelation\ttail\n" + TSV,
     "joined.tsv": 2 * ("head\trelation\ttail\n" + TSV),
@@ -87,6 +90,8 @@ FLAGGED = {
     "utf-16": (TSV.encode("utf-16"), "--encoding utf-16"),
     "utf-16-le": (TSV.replace("ë", "e").replace("東京", "T").encode("utf-16-le"), "--encoding"),
     "swapped": (SWAPPED, "--columns head,tail,relation"),
+    "relation-first": ("".join(f"{r}\t{h}\t{t}\n" for h, r, t in TRIPLES), "relation,head,tail"),
+    "half-header": ("predicate\tobject\tsince\n" + TSV, "--columns"),
     "odd-header": (ODD_HEADER, "--header"),
     "bars": (as_csv(TRIPLES, delimiter="|"), "--separator"),
     "weights": (TSV.replace("\n", "\t0.5\n"), "--columns"),
@@ -140,6 +145,11 @@ def test_a_broken_file_is_named(cli, tmp_path, name, content, cause):
     message = cli.fails("prep", save(tmp_path, name, content))
     assert name in message
     assert cause in message
+
+
+def test_labels_that_match_nothing_are_refused(cli, tmp_path):
+    swapped = save(tmp_path, "labels.tsv", "Namibia\tNA\n")
+    assert "first column" in cli.fails("prep", save(tmp_path, "x.tsv", TSV), "--labels", swapped)
 
 
 def test_more_relations_than_entities_is_no_swap(cli, tmp_path):
