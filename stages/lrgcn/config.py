@@ -18,7 +18,7 @@ class SharedConfig(TrainingConfig):
         "tuned", "Where unset options come from: our settings, or the paper's."
     )
     precision: Literal["float32", "bfloat16"] | None = option(
-        None, "Of matrix products in training. Automatic: bfloat16 if the hardware has it."
+        None, "Of the networks' matrix products. Automatic: bfloat16 if the hardware has it."
     )
 
 

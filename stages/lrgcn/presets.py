@@ -11,7 +11,7 @@ Facts = Mapping[str, Any]
 
 # Plain Adam at a constant rate, as the base models' authors train.
 PLAIN: Values = {"optimizer": "adam", "beta2": 0.999, "weight_decay": 0, "batch_size": 128}
-PLAIN |= {"warmup": 0, "cooldown": 0, "clip": 0, "precision": "float32"}
+PLAIN |= {"warmup": 0, "cooldown": 0, "clip": 0}
 PAPER_PREDICTOR: Values = {
     "loss": "bce",
     "prior": False,
@@ -45,7 +45,10 @@ TUNED_PREDICTOR: dict[str, Values] = {
     "fb15k237@0.1": {"epochs": 4},
     "fb15k237@0.2": {"epochs": 5, "anchor_degree": 16, "average": 0.2},
 }
-TUNED_JOINT: dict[str, Values] = {"fb15k237@0.2": {"epochs": 2}}
+TUNED_JOINT: dict[str, Values] = {
+    "wd-singer": {"lr": 0.002, "beta": 0.03},
+    "fb15k237@0.2": {"epochs": 2},
+}
 
 
 def predictor(given: Values, facts: Facts, device: str) -> Values:
@@ -76,7 +79,7 @@ def joint(given: Values, facts: Facts, device: str) -> Values:
         schedule = {"epochs": 100, "validations": 100, "patience": 25, "lr": _paper_rate(facts)}
         return PLAIN | schedule | dict(weights) | {"samples": 1}
     values = {"batch_size": 256, "epochs": _epochs(facts, 3), "lr": 0.005, "validations": 3}
-    return _fitted(values | {"beta": 0.03, "gamma": 2} | TUNED_JOINT.get(benchmark, {}), facts)
+    return _fitted(values | {"beta": 0.1, "gamma": 10} | TUNED_JOINT.get(benchmark, {}), facts)
 
 
 def _epochs(facts: Facts, usual: int) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kgrctl.dataset import Dataset
 
 from ..config import BACKBONES, PredictorConfig
-from ..layers import in_tiles
+from ..layers import autocast, in_tiles
 from .backbone import Backbone, Encoded
 from .prior import Prior
 
@@ -34,22 +34,22 @@ class Predictor(nn.Module):
 class PredictorScorer:
     def __init__(self, model: Predictor) -> None:
         self.model = model.eval()
-        self.batch_size = 2048 if model.bias.is_cuda else 128
+        self.batch_size = max(1, min(2048 if model.bias.is_cuda else 512, 2**25 // len(model.bias)))
         with torch.no_grad():
             self.encoded = model.backbone.encode(None)
 
     @torch.no_grad()
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
         """Logits, since probabilities saturate into ties."""
-        (scores,) = in_tiles(self._tile, subject, relation)
-        if self.model.prior:
-            scores.view(-1).index_add_(0, *self.model.prior(subject, relation))
+        model, (entities, relations) = self.model, self.encoded
+        with autocast(model.config.precision, subject.device):
+            vectors = entities[subject], relations[relation]
+            (query,) = in_tiles(lambda *tile: (model.backbone.ask(*tile).float(),), *vectors)
+        # Always float32: bfloat16 scores would tie.
+        (scores,) = in_tiles(lambda tile: (model.logits(self.encoded, tile),), query)
+        if model.prior:
+            scores.view(-1).index_add_(0, *model.prior(subject, relation))
         return scores
-
-    def _tile(self, subject: Tensor, relation: Tensor) -> tuple[Tensor]:
-        entities, relations = self.encoded
-        query = self.model.backbone.ask(entities[subject], relations[relation])
-        return (self.model.logits(self.encoded, query),)
 
     def probabilities(self, scores_BN: Tensor) -> Tensor:
         return scores_BN.sigmoid() if self.model.config.loss == "bce" else scores_BN.softmax(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from kgrctl.graph import invert
 from kgrctl.kernels import Kernels
 
 from ..config import WalkerConfig
-from ..layers import dropout, in_tiles, tanh, xavier
+from ..layers import autocast, dropout, in_tiles, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 
@@ -99,7 +100,9 @@ class Policy(nn.Module):
             relations.index_select(0, r) for r in (walks.relation, queries.relation[walks.query])
         )
         inputs = last, entities.index_select(0, walks.entity), asked, walks.memory
-        *wishes, memory = self.think(*inputs) if self.training else in_tiles(self.think, *inputs)
+        with autocast(self.config.precision, last.device):
+            think = self.think if self.training else partial(in_tiles, self.think)
+            *wishes, memory = think(*inputs)
         walk, place, legal = self.actions.lists.read(walks.entity)
         relation, target = (
             t.index_select(0, place) for t in (self.actions.relation, self.actions.target)

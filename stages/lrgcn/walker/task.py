@@ -15,7 +15,6 @@ from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
 
 from ..config import WalkerConfig
-from ..layers import autocast
 from .mined import Mined, read_rules, write_rule_table
 from .paths import Paths, Rules, RuleWeights, rule_keys
 from .policy import Policy, Queries
@@ -79,14 +78,12 @@ class WalkerTask(Task):
             self.triples[:0, 0], self.triples.new_zeros(0, config.steps), 2 * dataset.relations
         )
         self.model = Policy(config, dataset, runtime.kernels).to(runtime.device)
-        self.autocast = autocast(config.precision, runtime.device)
         self.examples = len(self.triples)
         self.mined: Mined | None = None
 
     def loss(self, batch: Tensor) -> Tensor:
         subject, relation, answer = self.triples[batch].unbind(1)
-        with self.autocast:
-            walked = roll_out(self.model, Queries(subject, relation, answer))
+        walked = roll_out(self.model, Queries(subject, relation, answer))
         reward = (walked.end == answer[:, None]).float()
         if self.shaper:
             scores = score(self.shaper, subject, relation)

@@ -12,7 +12,7 @@ from kgrctl_stages.lrgcn.predictor.model import Predictor, PredictorScorer
 from kgrctl_stages.lrgcn.predictor.task import PredictorTask
 
 DATASET = random_dataset(entities=14, sizes=(30, 10, 5))
-SMALL = {"width": 8, "input_width": 6, "filters": 3, "anchor_degree": 0}
+SMALL = {"width": 8, "input_width": 6, "filters": 3, "anchor_degree": 0, "precision": "float32"}
 
 
 def predictor(dataset=DATASET, **options):
@@ -122,8 +122,12 @@ def test_a_training_query_scores_as_on_the_graph_without_its_triple(fact):
 
 
 @pytest.mark.parametrize("backbone", ["compgcn", "complex"])
-def test_scores_do_not_depend_on_batch_mates(backbone):
-    scorer, (subject, relation, _) = PredictorScorer(predictor(backbone=backbone)), DATASET.train.T
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_scores_do_not_depend_on_batch_mates(backbone, precision):
+    scorer, (subject, relation, _) = (
+        PredictorScorer(predictor(backbone=backbone, precision=precision)),
+        DATASET.train.T,
+    )
     alone = [scorer(subject[i : i + 1], relation[i : i + 1]) for i in range(30)]
     assert torch.equal(scorer(subject, relation), torch.cat(alone))
 

@@ -113,6 +113,14 @@ def test_a_wide_beam_holds_every_walk_and_a_narrow_one_its_width():
     assert beam_search(policy, asked, 4).query.tolist() == [0] * 4 + [1] * 4 + [2] * 4
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_scores_do_not_depend_on_batch_mates(precision):
+    dataset = random_dataset()
+    scorer, (subject, relation, _) = task_on(dataset, precision=precision).scorer(), dataset.test.T
+    alone = [scorer(subject[i : i + 1], relation[i : i + 1]) for i in range(30)]
+    torch.testing.assert_close(scorer(subject, relation), torch.cat(alone), atol=2e-6, rtol=0)
+
+
 def test_shaping_rewards_wrong_ends_with_the_predictors_probability():
     def shaper(subject, _):
         return torch.zeros(len(subject), 5)
