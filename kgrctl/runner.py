@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +14,11 @@ from loguru import logger
 from .config import Config, DeviceConfig, options, read_options
 from .errors import UserError
 from .references import Data, Unprepared, check_exists, find_dataset, find_input
+from .request import ingredients, record, resolve, torchrun_processes
 from .stage import Input, Job, Salvaged, Source, Stage, Values, call, find_stage
 from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
 
-LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
 INHERITED = ("seed", "gpus", "backend", "preset")
 
 
@@ -74,12 +71,7 @@ def run(
             return runner.prepare(found, source, given, name, force)
         return runner.start(found, references, given, name, force)
 
-    return _under_torchrun(work) if _world() > 1 else work()
-
-
-def _world() -> int:
-    """The number of processes that torchrun started on this command."""
-    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+    return _under_torchrun(work) if torchrun_processes() > 1 else work()
 
 
 def _under_torchrun(work: Callable[[], Result]) -> Result:
@@ -109,7 +101,7 @@ class Runner:
         text = references.pop("data")
         if not isinstance(found := find_dataset(self.workspace, text), Data):
             # Prepare no dataset for a stage that is bound to fail.
-            _configs(stage, given, {"benchmark": found.source.benchmark})
+            resolve(stage, given, {"benchmark": found.source.benchmark})
             for each in (each for each in stage.inputs if each.role in references):
                 check_exists(self.workspace, each, references[each.role], found.name)
         return self.stage(stage, self.dataset(found), references, given, name, force)
@@ -127,7 +119,7 @@ class Runner:
     def prepare(
         self, stage: Stage, source: Source, given: Values, name: str | None, force: bool
     ) -> Result:
-        name, configs = name or source.name, _configs(stage, given | source.options, {})
+        name, configs = name or source.name, resolve(stage, given | source.options, {})
         artifact, cached = self._obtain(stage, configs, {}, name, force, source)
 
         def remember(names: Names) -> None:
@@ -147,7 +139,7 @@ class Runner:
         name: str | None = None,
         force: bool = False,
     ) -> Result:
-        configs = _configs(stage, given, data.artifact.results)
+        configs = resolve(stage, given, data.artifact.results)
         inputs = {"data": data.artifact}
         for each in stage.inputs:
             if each.role in references:
@@ -162,7 +154,7 @@ class Runner:
                 spent += each.time_share if _shares_budget(each, result.artifact, given) else 0
         if spent:
             given = given | {"max_minutes": round(given["max_minutes"] * (1 - spent), 6)}
-            configs = _configs(stage, given, data.artifact.results)
+            configs = resolve(stage, given, data.artifact.results)
         own = f"{data.name}/"
         labels = {k: text.removeprefix(own).replace("/", "+") for k, text in references.items()}
         name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
@@ -212,7 +204,7 @@ class Runner:
         source: Source | None = None,
     ) -> tuple[Artifact, bool]:
         """The artifact for this request, and whether it was there already."""
-        request = _request(stage, configs, inputs, source)
+        request = ingredients(stage, configs, inputs, source)
         key, workspace = digest(request), self.workspace
         if not force and (artifact := workspace.cached(key)):
             return artifact, True
@@ -233,9 +225,9 @@ class Runner:
             try:
                 results = _execute(stage, job)
             except Salvaged as failure:
-                record = _record(stage, job, request, failure.results, start)
+                failed = record(stage, job, request, failure.results, start)
                 kept, data = (
-                    workspace.commit(Artifact.seal(folder, record), None),
+                    workspace.commit(Artifact.seal(folder, failed), None),
                     inputs["data"].id,
                 )
                 workspace.rename(lambda names: names.point(f"{name}.last-good", kept.id, data))
@@ -243,14 +235,14 @@ class Runner:
                 raise UserError(
                     f"{failure} The best weights so far are {name}.last-good."
                 ) from None
-            sealed = Artifact.seal(folder, _record(stage, job, request, results, start))
+            sealed = Artifact.seal(folder, record(stage, job, request, results, start))
             artifact = workspace.commit(sealed, key)
             job.checkpoint.unlink(missing_ok=True)
         return artifact, False
 
 
 def _execute(stage: Stage, job: Job[Any]) -> Values:
-    if not stage.parallel or max(_world(), job.runtime.processes) == 1:
+    if not stage.parallel or max(torchrun_processes(), job.runtime.processes) == 1:
         return call(stage.run, job)
     from .distributed import launch
 
@@ -267,45 +259,3 @@ def _share(each: Input, given: Values) -> float:
 def _shares_budget(each: Input, artifact: Artifact, given: Values) -> bool:
     """Whether the input was trained on its share of this budget, now or by an earlier run."""
     return "max_minutes" in given and artifact.config.get("max_minutes") == _share(each, given)
-
-
-def _configs(stage: Stage, given: Values, facts: Mapping[str, Any]) -> dict[str, Config]:
-    """The resolved config for each kind of device that the run might get.
-
-    The key covers them all, so that a cache hit need not import torch to look for a GPU.
-    """
-    gpus = given.get("gpus")
-    devices = ["cpu", "cuda"] if gpus is None else ["cuda" if gpus else "cpu"]
-    if not issubclass(stage.config, DeviceConfig):
-        devices = ["any"]
-    return {kind: stage.config.of(stage.preset(given, facts, kind) | given) for kind in devices}
-
-
-def _request(
-    stage: Stage, configs: dict[str, Config], inputs: dict[str, Artifact], source: Source | None
-) -> Values:
-    """The ingredients of a cache key."""
-    return {
-        "stage": stage.name,
-        "version": stage.version,
-        "config": {kind: asdict(config) for kind, config in configs.items()},
-        "inputs": {role: artifact.id for role, artifact in inputs.items()},
-        "source": source and source.fingerprint,
-        "processes": _world() if stage.parallel else 1,
-    }
-
-
-def _record(stage: Stage, job: Job[Any], request: Values, results: Values, start: float) -> Values:
-    return {
-        "stage": stage.name,
-        "version": stage.version,
-        "kind": stage.kind,
-        "config": asdict(job.config),
-        "inputs": request["inputs"],
-        "results": results,
-        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "seconds": round(time.perf_counter() - start, 3),
-        "device": job.runtime.describe() if isinstance(job.config, DeviceConfig) else "cpu",
-        "libraries": {name: version(name) for name in LIBRARIES if name in sys.modules},
-        "request": request,
-    }

@@ -14,7 +14,7 @@ from .store import Artifact
 
 LISTS = "ppr.h5"
 CONTINUE = 0.85
-EXTEND, FROM_SCRATCH = 3, 8  # steps of power iteration, with and without a stored list
+EXTEND, FROM_SCRATCH = 4, 8  # steps of power iteration, with and without a stored list
 
 
 def transitions(graph: Graph) -> Tensor:

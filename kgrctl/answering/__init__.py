@@ -1,5 +1,6 @@
 """Ask a trained model questions by name: `kgrctl.load(...)`."""
 
-from .model import Model, load
+from .loading import load
+from .model import Model
 
 __all__ = ["Model", "load"]

@@ -4,85 +4,28 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import polars as pl
 import torch
 from loguru import logger
 from torch import Tensor
 
-from ..config import DeviceConfig
 from ..dataset import Dataset
 from ..errors import UserError
 from ..graph import invert
-from ..references import Data, Unprepared, check_exists, find_dataset, find_input, missing
-from ..runner import Runner
+from ..references import Data
 from ..runtime import Runtime
 from ..scoring import Explainer, Trail, load_scorer, read_curve
-from ..stage import Input, find_stage
-from ..store import Artifact, Workspace
+from ..stage import find_stage
+from ..store import Artifact
 from .engine import Engine
 from .gaps import Gaps
 from .vocabulary import Vocabulary
 
-MODEL = Input("model", "", portable=True)
 PATH = pl.Struct(
     {"triples": pl.List(pl.List(pl.String)), "weight": pl.Float64, "rule_weight": pl.Float64}
 )
-
-
-def load(
-    data: str | Path,
-    model: str | None = None,
-    *,
-    graph: Literal["all", "train"] = "all",
-    workspace: str | Path | Workspace | None = None,
-    gpus: int | None = None,
-    backend: str | None = None,
-) -> Model:
-    """Open a trained model on a dataset. With one model trained, `model` may be left out.
-
-    With `graph="all"`, held-out triples are known facts like any other. With "train", the model
-    sees and orders exactly what `eval` does.
-    """
-    if graph not in ("all", "train"):
-        raise UserError(f"--graph must be all or train, not {graph!r}.")
-    DeviceConfig.checked({"gpus": gpus, "backend": backend})
-    runtime = Runtime.choose(gpus, backend)
-    store = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
-    source = find_dataset(store, str(data))
-    model = model or _only_model(store, source)
-    if isinstance(source, Unprepared):
-        check_exists(store, MODEL, model, source.name)
-    found = Runner(store).dataset(source)
-    return Model(
-        find_input(store, MODEL, model, found, stale_too=True), found, graph, runtime, model
-    )
-
-
-def _only_model(workspace: Workspace, source: Data | Unprepared) -> str:
-    """The dataset's one model; or, if it was edited since, its last one that can follow it."""
-    names, dataset = workspace.names(), source.name
-    known = [source.artifact.id] if isinstance(source, Data) else []
-    for age, version in enumerate(reversed(names.datasets.get(dataset, known))):
-        named = {k: workspace.open(v) for k, v in names.artifacts.get(version or "", {}).items()}
-        models = {name: artifact for name, artifact in named.items() if artifact.kind == "model"}
-        portable = [
-            name for name in models if find_stage(models[name].stage).graphs == "same relations"
-        ]
-        if age and portable:
-            return max(portable, key=lambda name: models[name].manifest["created"])
-        # A model that another was made from is a part of that one.
-        parts = {used for artifact in models.values() for used in artifact.inputs.values()}
-        whole = {artifact.id: name for name, artifact in models.items() if artifact.id not in parts}
-        if len(whole) > 1:
-            raise UserError(
-                f"{dataset} has several models: {', '.join(whole.values())}. Give --model."
-            )
-        if whole:
-            return next(iter(whole.values()))
-    raise missing(MODEL, "mokgr", dataset, [])
 
 
 class Model:

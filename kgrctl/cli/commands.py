@@ -15,6 +15,7 @@ import typer
 
 from ..config import Option, flag, options
 from ..errors import UserError
+from ..request import torchrun_processes
 from ..runner import run
 from ..stage import Stage
 from ..store import Workspace
@@ -95,7 +96,7 @@ def _signed(function: Any, parameters: list[Parameter], help: str | None) -> Any
 
 def _speaks() -> bool:
     """Under torchrun, only the first rank prints the result."""
-    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
+    return torchrun_processes() == 1 or os.environ["RANK"] == "0"
 
 
 def _fail(message: str, as_json: bool) -> NoReturn:

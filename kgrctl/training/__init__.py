@@ -1,5 +1,6 @@
 """The one training loop, shared by every method."""
 
-from .loop import Task, fit
+from .loop import fit
+from .task import Task
 
 __all__ = ["Task", "fit"]

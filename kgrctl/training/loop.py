@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -18,52 +17,19 @@ from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
 from ..progress import bar, clock, compiling
 from ..ranking import rank
-from ..scoring import CALIBRATION, WEIGHTS, Scorer, write_tensors
+from ..scoring import CALIBRATION, WEIGHTS, write_tensors
 from ..stage import Job, Salvaged, Values
 from ..store.arrays import write_arrays
 from ..store.artifact import HISTORY
 from . import checkpoint
 from .schedule import Schedule, State
+from .task import Task
 
 VALIDATION_SHARE = 0.06  # of the training time
 SMALLEST_SAMPLE, CALIBRATION_SAMPLE = 100, 10_000
 CHECKPOINT_SECONDS = 120
 REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
 LOSS_CHECK_STEPS = 20  # reading the loss stalls a GPU
-
-
-class Task(ABC):
-    """What a method gives the loop. Everything that it learns is in `model.state_dict()`."""
-
-    model: nn.Module
-    examples: int
-    scoring_cost = 0.3  # the time to rank one query, over the time to train on one
-    tuning_passes = 0  # how many validations `tune` may run
-
-    @abstractmethod
-    def loss(self, batch: Tensor) -> Tensor:
-        """The mean loss of the examples at these indices.
-
-        They may be one rank's share of a batch, or one piece of a batch that did not fit.
-        """
-
-    @abstractmethod
-    def scorer(self) -> Scorer:
-        """The model as it is now. It is in evaluation mode and without gradients."""
-
-    def after_backward(self) -> None:  # noqa: B027
-        """Update whatever is not learnt by gradient."""
-
-    def statistics(self) -> dict[str, float]:
-        """Figures for the history, covering the steps since the last call."""
-        return {}
-
-    def tune(self, validate: Callable[[], float]) -> Values:
-        """Choose inference settings for the best weights; return results to add or replace."""
-        return {}
-
-    def write(self, job: Job[Any]) -> None:  # noqa: B027
-        """Store any files besides the weights and the history."""
 
 
 def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:

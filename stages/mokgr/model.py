@@ -67,7 +67,7 @@ class MoKGR(nn.Module):
     ) -> Outcome:
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
         dense = len(subject), view.graph.entities
-        budget = _Memory(world.memory, config.width, math.prod(dense))
+        budget = _Memory(world.memory, config.width, math.prod(dense), subject.is_cuda)
         described = None
         if self.profiles:
             described = self.profiles(world.census, world.features, view, subject, relation)
@@ -184,7 +184,8 @@ def _mix(prior_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor
 class _Memory:
     """Estimates a batch's bytes before they are allocated: a CPU gives no warning."""
 
-    def __init__(self, limit: float, width: int, scores: int) -> None:
+    def __init__(self, limit: float, width: int, scores: int, on_gpu: bool) -> None:
+        self.backward = 5 if on_gpu else 1  # the GPU's backward pass writes out its factors
         self.left, self.row = limit - 24 * scores, 8 * width + 80  # a row: two states, and indices
         self.need(0)
 
@@ -195,3 +196,4 @@ class _Memory:
     def keep(self, rows: int) -> None:
         """Rows that stay until the backward pass."""
         self.left -= rows * self.row
+        self.need(self.backward * rows)

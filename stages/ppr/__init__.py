@@ -15,7 +15,7 @@ class PprConfig(DeviceConfig):
         1e-4, "A stored score is at most this times the entity's degree too low.", 1e-9, 0.1
     )
     coverage: float = option(
-        0.97, "Share of reachable validation answers that the subgraphs must keep.", high=1
+        0.96, "Share of reachable validation answers that the subgraphs must keep.", high=1
     )
 
 

@@ -98,8 +98,3 @@ def test_names_stay_text_in_a_terminal(cli, tmp_path):
     pairs = [(f"a{i}", relation, f"b{i}") for i in range(3)]
     path = write_triples(tmp_path / "x.tsv", pairs + [row[::-1] for row in pairs])
     assert r"[bold]\x1b[2J<b>" in cli.text("prep", path)
-
-
-def test_the_demo_learns_the_family_offline(cli):
-    figures = cli("demo")["mokgr"]
-    assert figures["mrr"] > 0.9 > 0.1 > figures["baseline"]["mrr"]

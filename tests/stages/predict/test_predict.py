@@ -172,8 +172,9 @@ def test_an_edited_file_gets_its_last_model(tmp_path, kin):
     cli, query = Cli(tmp_path / "fresh"), ("--head", "baby", "--relation", "sister_of")
     assert "kgrctl train-mokgr --data kin" in cli.fails("predict --data", kin, *query)
     cli(f"train-mokgr {QUICK} --epochs 4 --data", kin)
+    cli("pretrain-gnn --epochs 0 --data kin")
     kin.write_text(kin.read_text() + "woman-0\tmother_of\tbaby\nman-1\tfather_of\tbaby\n")
-    assert not cli("predict --data kin --head man-1 --relation father_of")["applied_to_new_graph"]
+    assert not cli(f"{ASK} --head man-1 --relation father_of")["applied_to_new_graph"]
     result = cli("predict --data", kin, *query)
     assert result["applied_to_new_graph"]
     assert "baby" in entities(

@@ -1,0 +1,71 @@
+"""Find the model that a user means, and open it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from ..config import DeviceConfig
+from ..errors import UserError
+from ..references import Data, Unprepared, check_exists, find_dataset, find_input, missing
+from ..runner import Runner
+from ..runtime import Runtime
+from ..stage import Input, find_stage
+from ..store import Workspace
+from .model import Model
+
+MODEL = Input("model", "", portable=True)
+
+
+def load(
+    data: str | Path,
+    model: str | None = None,
+    *,
+    graph: Literal["all", "train"] = "all",
+    workspace: str | Path | Workspace | None = None,
+    gpus: int | None = None,
+    backend: str | None = None,
+) -> Model:
+    """Open a trained model on a dataset. With one model trained, `model` may be left out.
+
+    With `graph="all"`, held-out triples are known facts like any other. With "train", the model
+    sees and orders exactly what `eval` does.
+    """
+    if graph not in ("all", "train"):
+        raise UserError(f"--graph must be all or train, not {graph!r}.")
+    DeviceConfig.checked({"gpus": gpus, "backend": backend})
+    runtime = Runtime.choose(gpus, backend)
+    store = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+    source = find_dataset(store, str(data))
+    if isinstance(source, Unprepared):  # prepare nothing if there is no model to apply
+        if model:
+            check_exists(store, MODEL, model, source.name)
+        elif source.name not in store.names().datasets:
+            raise missing(MODEL, "mokgr", source.name, [])
+    found = Runner(store).dataset(source)
+    model = model or _only_model(store, found)
+    artifact = find_input(store, MODEL, model, found, stale_too=True)
+    return Model(artifact, found, graph, runtime, model)
+
+
+def _only_model(workspace: Workspace, source: Data) -> str:
+    """The dataset's one model; or, if it was edited since, its last one that can follow it."""
+    names, dataset = workspace.names(), source.name
+    for age, version in enumerate(reversed(names.datasets.get(dataset, [source.artifact.id]))):
+        named = {k: workspace.open(v) for k, v in names.artifacts.get(version or "", {}).items()}
+        models = {name: artifact for name, artifact in named.items() if artifact.kind == "model"}
+        portable = [
+            name for name in models if find_stage(models[name].stage).graphs == "same relations"
+        ]
+        if age and portable:
+            return max(portable, key=lambda name: models[name].manifest["created"])
+        # A model that another was made from is a part of that one.
+        parts = {used for artifact in models.values() for used in artifact.inputs.values()}
+        whole = {artifact.id: name for name, artifact in models.items() if artifact.id not in parts}
+        if len(whole) > 1:
+            raise UserError(
+                f"{dataset} has several models: {', '.join(whole.values())}. Give --model."
+            )
+        if whole:
+            return next(iter(whole.values()))
+    raise missing(MODEL, "mokgr", dataset, [])

@@ -1,0 +1,65 @@
+"""A request to a stage: its resolved options, its cache key's ingredients, and its record."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from .config import Config, DeviceConfig
+from .stage import Job, Source, Stage, Values
+from .store import Artifact
+
+LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
+
+
+def torchrun_processes() -> int:
+    """The number of processes that torchrun started on this command."""
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> dict[str, Config]:
+    """The resolved config for each kind of device that the run might get.
+
+    The key covers them all, so that a cache hit need not import torch to look for a GPU.
+    """
+    gpus = given.get("gpus")
+    devices = ["cpu", "cuda"] if gpus is None else ["cuda" if gpus else "cpu"]
+    if not issubclass(stage.config, DeviceConfig):
+        devices = ["any"]
+    return {kind: stage.config.of(stage.preset(given, facts, kind) | given) for kind in devices}
+
+
+def ingredients(
+    stage: Stage, configs: dict[str, Config], inputs: dict[str, Artifact], source: Source | None
+) -> Values:
+    """The ingredients of a cache key."""
+    return {
+        "stage": stage.name,
+        "version": stage.version,
+        "config": {kind: asdict(config) for kind, config in configs.items()},
+        "inputs": {role: artifact.id for role, artifact in inputs.items()},
+        "source": source and source.fingerprint,
+        "processes": torchrun_processes() if stage.parallel else 1,
+    }
+
+
+def record(stage: Stage, job: Job[Any], request: Values, results: Values, start: float) -> Values:
+    return {
+        "stage": stage.name,
+        "version": stage.version,
+        "kind": stage.kind,
+        "config": asdict(job.config),
+        "inputs": request["inputs"],
+        "results": results,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "seconds": round(time.perf_counter() - start, 3),
+        "device": job.runtime.describe() if isinstance(job.config, DeviceConfig) else "cpu",
+        "libraries": {name: version(name) for name in LIBRARIES if name in sys.modules},
+        "request": request,
+    }

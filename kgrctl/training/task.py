@@ -1,0 +1,46 @@
+"""What a method gives the training loop."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..scoring import Scorer
+from ..stage import Job, Values
+
+
+class Task(ABC):
+    """A model and its examples. Everything that it learns is in `model.state_dict()`."""
+
+    model: nn.Module
+    examples: int
+    scoring_cost = 0.3  # the time to rank one query, over the time to train on one
+    tuning_passes = 0  # how many validations `tune` may run
+
+    @abstractmethod
+    def loss(self, batch: Tensor) -> Tensor:
+        """The mean loss of the examples at these indices.
+
+        They may be one rank's share of a batch, or one piece of a batch that did not fit.
+        """
+
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """The model as it is now. It is in evaluation mode and without gradients."""
+
+    def after_backward(self) -> None:  # noqa: B027
+        """Update whatever is not learnt by gradient."""
+
+    def statistics(self) -> dict[str, float]:
+        """Figures for the history, covering the steps since the last call."""
+        return {}
+
+    def tune(self, validate: Callable[[], float]) -> Values:
+        """Choose inference settings for the best weights; return results to add or replace."""
+        return {}
+
+    def write(self, job: Job[Any]) -> None:  # noqa: B027
+        """Store any files besides the weights and the history."""
