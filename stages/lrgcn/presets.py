@@ -43,11 +43,12 @@ COMPLEX |= {"anchor_degree": 0, "dropout": 0.0, "smoothing": 0.0}
 TUNED_PREDICTOR: dict[str, Values] = {
     "wd-singer": {"backbone": "complex"},  # its answers follow from who is who, not from types
     "fb15k237@0.1": {"epochs": 4},
-    "fb15k237@0.2": {"epochs": 5, "anchor_degree": 16, "average": 0.2},
+    "fb15k237@0.2": {"epochs": 5, "anchor_degree": 16, "average": 0.2, "layers": 3, "lr": 0.012}
+    | {"width": 96, "input_width": 96, "dropout": 0, "message_dropout": 0, "smoothing": 0},
 }
 TUNED_JOINT: dict[str, Values] = {
     "wd-singer": {"lr": 0.002, "beta": 0.03},
-    "fb15k237@0.2": {"epochs": 2},
+    "fb15k237@0.2": {"epochs": 1, "lr": 0.002, "beta": 0.03, "average": 0.3},
 }
 
 

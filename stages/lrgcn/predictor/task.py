@@ -39,6 +39,11 @@ class PredictorTask(Task):
             asked.nonzero()[:, 0] if self.softmax else self.questions.of_fact[asked].unique()
         )
         self.examples = len(self.pool)
+        # Triples with one number here are hidden together.
+        self.hidden_with = torch.arange(len(dataset.train), device=dataset.device)
+        if dataset.pairs_apart:
+            low, high = dataset.train[:, ::2].sort().values.unbind(1)
+            _, self.hidden_with = torch.unique(low * dataset.entities + high, return_inverse=True)
         self.scale = 1 if self.softmax else 1 / dataset.entities  # BCE is a mean over entities
 
     def loss(self, batch: Tensor) -> Tensor:
@@ -56,8 +61,8 @@ class PredictorTask(Task):
         if not self.softmax:  # all of a question's answers are asked about at once
             _, place, valid = self.questions.lists.read(self.questions.of_fact[facts])
             facts, ones = self.questions.facts[place], valid.long()
-        asked = team.pool(ones.new_zeros(count).index_add_(0, facts % count, ones))
-        return self.model.backbone.encode(asked > 0)
+        asked = ones.new_zeros(count).index_add_(0, self.hidden_with[facts % count], ones)
+        return self.model.backbone.encode(team.pool(asked)[self.hidden_with] > 0)
 
     def judge(
         self,

@@ -121,6 +121,16 @@ def test_a_training_query_scores_as_on_the_graph_without_its_triple(fact):
     torch.testing.assert_close(found, scores.log_softmax(1)[0, answer], atol=1e-4, rtol=1e-4)
 
 
+def test_where_held_out_pairs_are_apart_the_whole_pair_is_hidden():
+    def hidden(valid):
+        dataset = dataset_of([[0, 0, 1], [1, 1, 0], [1, 0, 2]], valid)
+        task = PredictorTask(predictor(dataset), dataset, "float32")
+        task.model.backbone.encode = torch.Tensor.tolist
+        return task.encode(torch.tensor([0]))
+
+    assert (hidden([[0, 0, 2]]), hidden([[2, 0, 1]])) == ([True, True, False], [True, False, False])
+
+
 @pytest.mark.parametrize("backbone", ["compgcn", "complex"])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_scores_do_not_depend_on_batch_mates(backbone, precision):
