@@ -5,17 +5,17 @@ import torch
 from support import SHARED
 
 GPU = torch.cuda.is_available()
-BATCHES = 8 if GPU else 1  # a peer's batch takes most of a minute on two cores
+BATCHES = 8 if GPU else 1  # a peer's batch takes many seconds on two cores
 
 
-@pytest.mark.parametrize(("data", "batch", "scale"), [("wn18rr", 50, 1), ("family", 20, 3)])
-def test_mokgr(race, data, batch, scale):
+@pytest.mark.parametrize(("data", "scale"), [("wn18rr", 1), ("family", 3)])
+def test_mokgr(race, data, scale):
     # The reference leaves the binary gate off, so no query stops early on either side.
-    options = {"preset": "paper", "binary_gate": False, "batch_size": 256 if GPU else batch}
+    options = {"preset": "paper", "binary_gate": False, "batch_size": 256 if GPU else 20}
     peers = [
         (name, "path_gnn.py", name.lower(), data, scale * BATCHES) for name in ("MoKGR", "AdaProp")
     ]
-    race("train-mokgr", data, 10 * scale, options, *peers)
+    race("train-mokgr", data, 30 * scale, options, *peers)
 
 
 def test_compgcn(race):

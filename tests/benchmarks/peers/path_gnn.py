@@ -1,7 +1,7 @@
 """Time a checkout of MoKGR or AdaProp in its own training and evaluation loops.
 
 Usage: python path_gnn.py CHECKOUT {mokgr,adaprop} {wn18rr,family} BATCHES
-The last line printed is JSON. Settings are the peer's published ones for the dataset.
+The last line printed is JSON. Model settings are the peer's published ones for the dataset.
 """
 
 import json
@@ -35,6 +35,8 @@ def main(checkout, peer, dataset, batches):
     root = Path(checkout) / "transductive"
     prepare(root)
     args = Namespace(**DATASETS[dataset], **SHARED)
+    if not torch.cuda.is_available():  # MoKGR's batch of 50 takes over 20 GB on WN18RR
+        args.n_batch = min(args.n_batch, 20)
     args.data_path, args.n_tbatch = str(root / "data" / args.folder), args.n_batch
     args.n_node_topk = [args.topk] * args.n_layer
     from base_model import BaseModel
