@@ -93,7 +93,8 @@ def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
     if entities < 1000 and edges > 20 * entities:  # profiles would only tell the entities apart
         values |= _UMLS | {"batch_size": 16}
     if entities > 100_000 and edges > 1_000_000:
-        values |= LARGE
+        # Every piece of every batch encodes all distinct profiles, and so many would dominate it.
+        values |= LARGE | {"profiles": entities < 500_000}
     kept = min(entities, 150 * depth)
     touched = min(edges, kept * profile["degree"]["of_a_neighbour"] / 4)
     work = depth * (kept + min(entities, touched) + touched / 10) + entities / 20

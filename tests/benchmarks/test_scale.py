@@ -1,7 +1,8 @@
 """Time and peak memory on generated graphs of YAGO3-10's size and skew, and ten times that."""
 
 import json
-import os
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -42,16 +43,19 @@ def generate(folder, scale):
     return folder
 
 
+# A child's peak memory starts at its parent's, so each command gets a small parent of its own.
+PARENT = """import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, "-m", "kgrctl", *sys.argv[1:]], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)"""
+
+
 def measured(cli, *command):
     """A whole command's result, wall time and peak memory."""
-    start, process = os.times().elapsed, cli.spawn(*command, "--json")
-    out = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, process.stderr.read()
-    return json.loads(out), {
-        "seconds": os.times().elapsed - start,
-        "peak_gb": usage.ru_maxrss / 1e6,
-    }
+    line = [sys.executable, "-c", PARENT, *cli.arguments(*command, "--json")]
+    result, _, cost = subprocess.check_output(line, text=True).strip().rpartition("\n")
+    figures = zip(("seconds", "peak_gb"), map(float, cost.split()), strict=True)
+    return json.loads(result), dict(figures)
 
 
 @pytest.mark.parametrize("scale", [1, 10])
@@ -64,7 +68,7 @@ def test_yago_sized_graph(benchmark, record, cli, tmp_path, scale):
     result, cost = measured(cli, "ppr --data graph")
     record(ppr=cost | {key: result[key] for key in ("bytes", "share", "coverage")})
     assert result["coverage"] >= 0.95
-    epochs = 256 / (2 * data["train"])
+    epochs = 128 / (2 * data["train"])
     result, cost = measured(cli, f"train-mokgr --data graph --validations 1 --epochs {epochs}")
     record(train=cost | {"queries a second": result["train_queries_per_s"]})
 

@@ -14,7 +14,7 @@ from kgrctl.graph import invert
 from kgrctl.kernels import Kernels
 
 from ..config import WalkerConfig
-from ..layers import autocast, dropout, in_tiles, tanh, xavier
+from ..layers import SteadyLinear, autocast, dropout, in_tiles, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 
@@ -58,9 +58,12 @@ class Policy(nn.Module):
         self.entities = xavier(dataset.entities, width)
         self.relations = xavier(2 * dataset.relations + 2, width)  # then STAY and START
         inputs = [2 * width] + [width] * (config.lstm_layers - 1)
-        self.read = nn.ModuleList(nn.Linear(size, 4 * width) for size in inputs)
-        self.recall = nn.ModuleList(nn.Linear(width, 4 * width, bias=False) for _ in inputs)
-        self.first, self.second = nn.Linear(3 * width, 2 * width), nn.Linear(2 * width, 2 * width)
+        self.read = nn.ModuleList(SteadyLinear(size, 4 * width) for size in inputs)
+        self.recall = nn.ModuleList(SteadyLinear(width, 4 * width, bias=False) for _ in inputs)
+        self.first, self.second = (
+            SteadyLinear(3 * width, 2 * width),
+            SteadyLinear(2 * width, 2 * width),
+        )
 
     def tables(self) -> tuple[Tensor, Tensor]:
         """The relation and entity embeddings for one batch."""
