@@ -37,7 +37,14 @@ GPU_PATIENCE = timedelta(minutes=10)  # NCCL notices a dead peer only by waiting
 def join() -> None:
     """Join the processes that torchrun started."""
     dist.init_process_group("gloo", timeout=PATIENCE)
-    atexit.register(dist.destroy_process_group)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    # gloo's threads need the interpreter to let go of the last collective's tensors, and abort
+    # the process if they ask for it during shutdown.
+    dist.destroy_process_group()
+    time.sleep(0.5)
 
 
 def announce(message: Any = None) -> Any:

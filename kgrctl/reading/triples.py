@@ -11,9 +11,9 @@ from .config import ROLES, ReadingConfig
 from .files import Table
 
 HEADERS = (
-    r"head|subject|subj|source|src|from|entity1|node1|e1",
+    r"head|subject|subj|source|src|from|entity1|node1",
     r"relation|relationship|predicate|pred|rel|property|edge|relationtype|edgetype",
-    r"tail|object|obj|target|dst|destination|to|entity2|node2|e2",
+    r"tail|object|obj|target|dst|destination|to|entity2|node2",
 )
 LETTERS = (["s", "p", "o"], ["h", "r", "t"])
 PREAMBLE = 20  # rows that may stand above a header
@@ -94,13 +94,19 @@ def _header(table: Table, config: ReadingConfig) -> tuple[list[str], pl.DataFram
         if config.header is False:
             break
         full = sum(map(bool, names)) >= 3
-        if _named(names, config) or (config.header and full):
+        if (places := _named(names, config)) or (config.header and full):
             rows = table.rows[place + 1 :]
             again = (pl.col(c).eq_missing(v) for c, v in zip(table.cells, cells, strict=True))
-            return names, rows.filter(~pl.all_horizontal(again))
+            rows = rows.filter(~pl.all_horizontal(again))
+            guessed = places and not config.header and not config.columns
+            if guessed and places and names[places[1]] in rows[table.cells[places[1]]]:
+                problem = "this could be a header or a triple. Give --header or --no-header."
+                raise table.error(table.rows["line"][place], problem)
+            return names, rows
         if full and config.columns and not config.order:
             _refuse_names(table, config, names)
-        roles = [any(re.fullmatch(words, name.lower()) for name in names) for words in HEADERS]
+        wordy = [name.lower() for name in names if name.isalpha()]  # node1 may well be an entity
+        roles = [any(re.fullmatch(words, name) for name in wordy) for words in HEADERS]
         if full and sum(roles) >= 2 and not config.columns:
             raise table.error(
                 table.rows["line"][place],

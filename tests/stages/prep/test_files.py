@@ -147,6 +147,16 @@ def test_a_broken_file_is_named(cli, tmp_path, name, content, cause):
     assert cause in message
 
 
+def test_a_first_triple_is_not_lost_for_looking_like_a_header(cli, tmp_path):
+    def chain(relation):
+        rows = [(f"node{i}", relation, f"node{i + 1}") for i in range(1, 5)]
+        return write_triples(tmp_path / "x.tsv", rows)
+
+    assert cli("prep", chain("next"))["entities"] == 5
+    assert "line 1: this could be a header or a triple" in cli.fails("prep", chain("edge"))
+    assert cli("prep --no-header", chain("edge"))["entities"] == 5
+
+
 def test_labels_that_match_nothing_are_refused(cli, tmp_path):
     swapped = save(tmp_path, "labels.tsv", "Namibia\tNA\n")
     assert "first column" in cli.fails("prep", save(tmp_path, "x.tsv", TSV), "--labels", swapped)
