@@ -35,7 +35,7 @@ def main(checkout, peer, dataset, batches):
     root = Path(checkout) / "transductive"
     prepare(root)
     args = Namespace(**DATASETS[dataset], **SHARED)
-    if not torch.cuda.is_available():  # MoKGR's batch of 50 takes over 20 GB on WN18RR
+    if not torch.cuda.is_available():  # MoKGR takes 9 GB on WN18RR even so
         args.n_batch = min(args.n_batch, 20)
     args.data_path, args.n_tbatch = str(root / "data" / args.folder), args.n_batch
     args.n_node_topk = [args.topk] * args.n_layer
