@@ -49,8 +49,7 @@ class Dataset:
     def is_training_graph_of(self, made: Artifact) -> bool:
         """Whether an artifact was made from exactly this graph."""
         assert self.artifact
-        same = made.input("data").results["graph"] == self.artifact.results["graph"]
-        return same and not self.prefix and not self.edited
+        return made.made_from(self.artifact) and not self.prefix and not self.edited
 
     @cached_property
     def entity_names(self) -> pl.DataFrame:
@@ -116,6 +115,11 @@ class Dataset:
             skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
         connected = (self.degree[self.train[:, ::2]] > 1).all(1)
         return connected if skip_isolated and connected.any() else torch.ones_like(connected)
+
+    def shuffled_valid(self) -> Tensor:
+        """The directed validation triples in one fixed random order, to take samples from."""
+        valid = self.directed(self.valid)
+        return valid[torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))]
 
     def answers(self, triples: Tensor) -> Answers:
         return Answers(triples, self.entities, self.relations)

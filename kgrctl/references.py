@@ -81,20 +81,20 @@ def find_input(
         raise UserError(
             f"--{wanted.role} needs a result of {wanted.made_by}, not of {artifact.stage}."
         )
-    origin = artifact.input("data")
-    if origin.results["graph"] == data.artifact.results["graph"]:  # only labels may differ
+    if artifact.made_from(data.artifact):
         return artifact
-    called = [name for name, history in names.datasets.items() if origin.id in history]
+    origin = artifact.inputs["data"]
+    called = [name for name, history in names.datasets.items() if origin in history]
     portable = wanted.portable and find_stage(artifact.stage).graphs == "same relations"
     if portable and (explicit or stale_too):
         return artifact
     if data.name in called:
         raise UserError(
-            f"{text!r} was made from an earlier version of {data.name} ({origin.id}), and "
+            f"{text!r} was made from an earlier version of {data.name} ({origin}), and "
             f"the data has changed since. Rerun: kgrctl {artifact.stage} --data {data.name}"
         )
     why = " It has entity embeddings, so it cannot score another graph." * wanted.portable
-    other = called[0] if called else origin.id
+    other = called[0] if called else origin
     raise UserError(f"{text!r} was made from the dataset {other}, not from {data.name}.{why}")
 
 

@@ -77,7 +77,8 @@ class Engine:
                     start, scores, unknown, total, row.to(self.device), entity.to(self.device)
                 )
             )
-        return Found(*(torch.cat(field)[order.argsort()] for field in zip(*parts, strict=True)))
+        given_order = order.argsort()
+        return Found(*(torch.cat(field)[given_order] for field in zip(*parts, strict=True)))
 
     def _batches(
         self, subject: Tensor, relation: Tensor

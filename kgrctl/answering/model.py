@@ -36,7 +36,7 @@ class Model:
     ) -> None:
         self.artifact, self.name = artifact, name
         dataset = Dataset.load(data.artifact, runtime.device)
-        self.applied = artifact.input("data").results["graph"] != data.artifact.results["graph"]
+        self.applied = not artifact.made_from(data.artifact)
         if self.applied:
             logger.warning(
                 "{} was trained on another graph or version, and is applied to {} as it is now",

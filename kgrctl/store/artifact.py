@@ -108,3 +108,7 @@ class Artifact:
     def input(self, role: str) -> Artifact:
         """One of the artifacts that this one was made from."""
         return Artifact.open(self.path.with_name(self.inputs[role])).verified()
+
+    def made_from(self, data: Artifact) -> bool:
+        """Whether this was made from that dataset, or from one that differs only in its labels."""
+        return self.input("data").results["graph"] == data.results["graph"]

@@ -66,8 +66,7 @@ class _Run:
         }
         self.batches: dict[int, tuple[Tensor, ...]] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
-        valid = dataset.directed(dataset.valid)
-        self.valid = valid[torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))]
+        self.valid = dataset.shuffled_valid()
 
     def train(self) -> Values:
         self.warm_up()

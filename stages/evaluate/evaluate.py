@@ -90,10 +90,9 @@ def evaluate(job: Job[EvalConfig]) -> Values:
 
 def _unseen_by(model: Artifact, dataset: Dataset, triples: Tensor) -> Tensor:
     """The triples, less any that a model from another dataset was trained on."""
-    origin = model.input("data")
-    if dataset.artifact and origin.results["graph"] == dataset.artifact.results["graph"]:
+    if dataset.artifact and model.made_from(dataset.artifact):
         return triples
-    trained = Dataset.load(origin, torch.device("cpu"))
+    trained = Dataset.load(model.input("data"), torch.device("cpu"))
     ours = dataset.named(triples).with_row_index()
     fresh = ours.join(trained.named(trained.train), on=["head", "relation", "tail"], how="anti")
     return triples[fresh["index"].sort().to_list()]

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Literal
 
 from kgrctl.config import TrainingConfig, option
 from kgrctl.errors import UserError, suggest
 
-BACKBONES = "kgrctl.backbones"
+
+@cache
+def backbones() -> EntryPoints:
+    """The registered backbones, not yet imported."""
+    return entry_points(group="kgrctl.backbones")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +58,7 @@ class PredictorConfig(SharedConfig):
     relation_prediction: float = option(0.25, "ComplEx: weight of predicting the relation.")
 
     def __post_init__(self) -> None:
-        known = entry_points(group=BACKBONES).names
+        known = backbones().names
         if self.backbone not in known:
             advice = suggest(self.backbone, sorted(known))
             raise UserError(f"No backbone is called {self.backbone!r}. {advice}")

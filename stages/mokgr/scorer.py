@@ -54,17 +54,15 @@ class MokgrScorer:
 
 
 def world_of(
-    config: MokgrConfig,
-    dataset: Dataset,
-    runtime: Runtime,
-    ppr: Artifact | None,
-    gigabytes: float | None = None,
+    config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None
 ) -> World:
     graph, subgraphs = dataset.graph, None
     if ppr:
         same = dataset.is_training_graph_of(ppr)
         subgraphs = Subgraphs.open(ppr, graph, runtime.kernels, same_graph=same)
-    return World(Census(graph) if config.profiles else None, subgraphs, runtime.memory(gigabytes))
+    return World(
+        Census(graph) if config.profiles else None, subgraphs, runtime.memory(config.max_memory)
+    )
 
 
 def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
@@ -76,7 +74,7 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
         {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights.items()}
     )
     ppr = artifact.input("ppr") if "ppr" in artifact.inputs else None
-    world = world_of(config, dataset, runtime, ppr, config.max_memory)
+    world = world_of(config, dataset, runtime, ppr)
     return MokgrScorer(model.to(runtime.device), dataset.graph, world)
 
 

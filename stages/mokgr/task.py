@@ -33,7 +33,7 @@ class MokgrTask(Task):
     ) -> None:
         self.config, self.dataset = config, dataset
         self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
-        self.world = world_of(config, dataset, runtime, ppr, config.max_memory)
+        self.world = world_of(config, dataset, runtime, ppr)
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
         self.triples = dataset.directed(dataset.train[dataset.worth_asking(config.skip_isolated)])
         self.examples = len(self.triples)

@@ -74,10 +74,9 @@ def compute(job: Job[PprConfig]) -> Values:
 
 def _size(subgraphs: Subgraphs, dataset: Dataset, coverage: float, cells: int) -> Values:
     """The smallest subgraph that keeps the asked share of a sample's reachable answers."""
-    valid = dataset.directed(dataset.valid)
-    order = torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))
+    sample = dataset.shuffled_valid()[:SAMPLE]
     places, batch = [], min(64, max(16, 4 * cells // dataset.entities))
-    for subject, _, answer in (part.T for part in valid[order[:SAMPLE]].split(batch)):
+    for subject, _, answer in (part.T for part in sample.split(batch)):
         masses = subgraphs.masses(subject)
         own = masses.gather(1, answer[:, None])
         reachable = own[:, 0] > 0
@@ -94,5 +93,5 @@ def _size(subgraphs: Subgraphs, dataset: Dataset, coverage: float, cells: int) -
         "subgraph": size,
         "share": size / dataset.entities,
         "coverage": float((ordered <= size).double().mean()),
-        "reachable": len(ordered) / min(SAMPLE, len(valid)),
+        "reachable": len(ordered) / len(sample),
     }

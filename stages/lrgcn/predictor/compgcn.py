@@ -7,8 +7,6 @@ only multiply and add, and the way back is folded into W and applied after aggre
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -118,8 +116,8 @@ class CompGCN(Backbone):
             nn.Parameter(torch.full((config.input_width,), 0.1)) if config.anchor_degree else None
         )
         self.relations = xavier(2 * dataset.relations, config.input_width)
-        widths = [config.input_width] + [config.width] * config.layers
-        self.layers = nn.ModuleList(Convolution(config, inputs) for inputs, _ in pairwise(widths))
+        widths = [config.input_width] + [config.width] * (config.layers - 1)
+        self.layers = nn.ModuleList(Convolution(config, inputs) for inputs in widths)
         self.filters = nn.Conv2d(1, config.filters, config.kernel_size, bias=False)
         height, width = (side - config.kernel_size + 1 for side in config.image)
         self.project = nn.Linear(config.filters * height * width, config.width)

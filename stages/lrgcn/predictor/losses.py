@@ -29,9 +29,6 @@ class Questions:
         self.facts = self.of_fact.argsort(stable=True)
         self.lists, self.answers = Lists(counts), answers[self.facts]
 
-    def __len__(self) -> int:
-        return len(self.lists.counts)
-
     def pick(self, questions: Tensor) -> Tensor:
         """A random fact of each question."""
         return self.facts[self.lists.pick(questions)]

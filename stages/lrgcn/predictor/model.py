@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from importlib.metadata import entry_points
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
 
-from ..config import BACKBONES, PredictorConfig
+from ..config import PredictorConfig, backbones
 from ..layers import autocast, in_tiles
 from .backbone import Backbone, Encoded
 from .prior import Prior
@@ -20,9 +18,7 @@ class Predictor(nn.Module):
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__()
         self.config = config
-        self.backbone: Backbone = entry_points(group=BACKBONES)[config.backbone].load()(
-            config, dataset
-        )
+        self.backbone: Backbone = backbones()[config.backbone].load()(config, dataset)
         self.bias = nn.Parameter(torch.zeros(dataset.entities), not config.anchor_degree)
         self.prior = Prior(dataset) if config.prior else None
 
