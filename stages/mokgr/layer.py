@@ -59,7 +59,8 @@ class Layer(nn.Module):
 
     def messages(self, states: Tensor, keys: Tensor, relation: Tensor) -> Messages:
         """(12), (13). Attention is two small tables: `keys` by node, and one by relation pair."""
-        context = self.edge_key(self.relation) + self.query_key(self.relation)[relation, None]
+        asked = self.query_key(self.relation).index_select(0, relation)
+        context = self.edge_key(self.relation) + asked[:, None]
         return Messages(states, keys, context, self.attention, self.scale, self.relation)
 
 
@@ -79,7 +80,7 @@ class Step:
     table: Tensor | None  # the entities' features at this layer, if they are known already
 
     def __post_init__(self) -> None:
-        self.asked = self.layer.relation[self.relation]  # w_rq
+        self.asked = self.layer.relation.index_select(0, self.relation)  # w_rq
         self.toward = F.normalize(self.asked.detach().double()).float()
         if self.described and self.table is None:
             self.table = self.layer.describe(self.described.features)

@@ -84,11 +84,10 @@ class Described:
         """Each node's row of `features`."""
         rows = self.profile_N.index_select(0, nodes.entity)
         if self.ends_B2 is not None:
-            first = len(self.features) - self.ends_B2.numel()
+            own = 2 * nodes.query + (len(self.features) - self.ends_B2.numel())
             for side in (1, 0):
-                end = self.ends_B2[:, side].index_select(0, nodes.query)
-                (found,) = (nodes.entity == end).nonzero(as_tuple=True)
-                rows[found] = first + 2 * nodes.query[found] + side
+                found = nodes.entity == self.ends_B2[:, side].index_select(0, nodes.query)
+                rows = torch.where(found, own + side, rows)
         return rows
 
 

@@ -1,10 +1,6 @@
-"""Benchmarks run each system in a process of its own, and report ratios from this one run.
-
-KGRCTL_PEERS names a folder of the peers' checkouts; without it, only our side is timed.
-"""
+"""Benchmarks run each system in a process of its own, and report ratios from this one run."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +11,17 @@ SCRIPTS = Path(__file__).with_name("peers")
 ROWS = []
 
 
-def measure(script, *arguments):
-    line = [sys.executable, SCRIPTS / script, *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return json.loads(done.stdout.splitlines()[-1])
+@pytest.fixture
+def measure(mirror):
+    """Run a script of `peers`, and return the JSON that it prints last."""
+
+    def run(script, *arguments):
+        line = [sys.executable, SCRIPTS / script, *map(str, arguments)]
+        done = subprocess.run(line, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
+        return json.loads(done.stdout.splitlines()[-1])
+
+    return run
 
 
 @pytest.fixture
@@ -31,27 +33,6 @@ def record(benchmark, request):
         ROWS.append((request.node.name, figures))
 
     return add
-
-
-@pytest.fixture
-def race(benchmark, record, mirror):
-    """Time a stage, then each peer that is present, given as (checkout, script, *arguments)."""
-
-    def run(stage, data, steps, options, *peers):
-        arguments = "ours.py", stage, data, steps, json.dumps(options)
-        ours = benchmark.pedantic(measure, arguments, rounds=1)
-        assert min(ours.values()) > 0
-        record(kgrctl=ours)
-        for name, script, *more in peers:
-            checkout = Path(os.environ.get("KGRCTL_PEERS", "/nonexistent")) / name
-            if checkout.is_dir():
-                theirs = measure(script, checkout, *more)
-                ratios = {
-                    f"{key} ratio": ours[key] / theirs[key] for key in ("trained", "evaluated")
-                }
-                record(**{name: theirs | ratios})
-
-    return run
 
 
 def pytest_terminal_summary(terminalreporter):

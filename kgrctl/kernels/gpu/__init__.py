@@ -10,6 +10,7 @@ import torch
 import triton
 from torch import Tensor
 
+from ...graph import Graph
 from ..frontier import Nodes, View
 from ..fused import FusedKernels
 from ..spec import Aggregation, Messages, Summary, Update
@@ -17,7 +18,16 @@ from . import dots, edges, readout, updates
 
 HUB_DEGREE = 64  # a row with more edges gets a program to itself
 OUTER_PARTS = 128
-WARPS = 8  # with fewer, the blocks of the wide kernels spill out of registers
+# For each kernel at width 64: rows in a block, and warps. They were timed on an H100.
+SHAPES = {
+    "mark": (32, 1),
+    "send": (8, 2),
+    "send_back": (8, 4),
+    "gru": (64, 4),
+    "gru_back": (64, 8),
+    "residual": (64, 4),
+    "residual_back": (64, 8),
+}
 
 
 class TritonKernels(FusedKernels):
@@ -25,6 +35,7 @@ class TritonKernels(FusedKernels):
 
     def __init__(self) -> None:
         self._plans: WeakKeyDictionary[Nodes, tuple[Tensor, Tensor]] = WeakKeyDictionary()
+        self._places: WeakKeyDictionary[Graph, Tensor] = WeakKeyDictionary()
         self._factors: dict[tuple[Any, torch.device], Tensor] = {}
 
     def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
@@ -57,7 +68,7 @@ class TritonKernels(FusedKernels):
         shared = [t.new_zeros(edges.COPIES.value, *t.shape) for t in sent[3:]]
         given = targets.table(view.graph.entities), *sent, grad if peak is None else peak, grad
         sizes = _sizes(sent.states, sent.keys)
-        sizes |= {"MAX": peak is not None, "NARROW": triton.next_power_of_2(sizes["A"])}
+        sizes |= {"MAX": peak is not None, "SCALED": sent.scale.requires_grad}
         self._walk(edges.send_back, view, sources, *given, *own, context, *shared, **sizes)
         return Messages(*own, context, *(copies.sum(0) for copies in shared))
 
@@ -78,7 +89,8 @@ class TritonKernels(FusedKernels):
         pooled = *grid, states.shape[1]
         shapes = (rows, len(key)), (rows,), pooled, pooled, (rows,)
         found = Summary(*(states.new_empty(shape) for shape in shapes))
-        readout.read[grid](nodes.ptr, *inputs, *found, **_sizes(states, found.keys))
+        width = states.shape[1]
+        readout.read[grid](nodes.ptr, *inputs, *found, len(key), width, _padded(width))
         return found._replace(total=found.total.sum(1), squares=found.squares.sum(1))
 
     def read_back(
@@ -101,19 +113,31 @@ class TritonKernels(FusedKernels):
         readout.select[grid](nodes.ptr, ordered_XM, len(nodes), k, chosen_XM)
 
     def _walk(self, kernel: Any, view: View, nodes: Nodes, *args: Tensor, **sizes: int) -> None:
-        """Run an edge kernel over the nodes' edges: hubs first, then rows of like degree."""
-        graph = view.graph
-        if nodes not in self._plans:
-            degree = graph.ptr[nodes.entity + 1] - graph.ptr[nodes.entity]
-            order = degree.clamp(max=HUB_DEGREE + 1).byte().argsort(descending=True, stable=True)
-            hubs = int((degree > HUB_DEGREE).sum())
-            self._plans[nodes] = order[:hubs], order[hubs:].clone()  # a copy is aligned
+        """Run an edge kernel over the nodes' edges."""
+        if not (rows := len(nodes)):
+            return
+        graph, (slots, warps) = view.graph, _shape(kernel.__name__, sizes.get("WIDE", 0))
         adjacency = graph.ptr, graph.relation, graph.target, graph.loop, view.hidden, graph.entities
-        for hub, order in zip((True, False), self._plans[nodes], strict=True):
-            if rows := len(order):
-                grid = (rows if hub else triton.cdiv(rows, edges.SLOTS.value),)
-                where = order, rows, nodes.query, nodes.entity
-                kernel[grid](*where, *adjacency, *args, HUB=hub, **sizes, num_warps=WARPS)
+        where = *self._plan(graph, nodes), rows, nodes.query, nodes.entity
+        grid = (min(rows, rows // slots + 4096),)
+        kernel[grid](*where, *adjacency, *args, **sizes, SLOTS=slots, num_warps=warps)
+
+    def _plan(self, graph: Graph, nodes: Nodes) -> tuple[Tensor, Tensor]:
+        """The rows in working order, and the number of hubs, which come first.
+
+        The others go query by query, so that their neighbours' states stay in the cache, and then
+        by degree, so that a block's rows finish together. A 16-bit key sorts in two passes.
+        """
+        if graph not in self._places:
+            degree = graph.ptr.diff()
+            self._places[graph] = (
+                (HUB_DEGREE - degree).where(degree <= HUB_DEGREE, -(2**15)).short()
+            )
+        if nodes not in self._plans:
+            place = self._places[graph].index_select(0, nodes.entity)
+            key = place.add_(nodes.query.short() & (2**15 // HUB_DEGREE - 1), alpha=HUB_DEGREE)
+            self._plans[nodes] = key.argsort(stable=True), (key < 0).sum()
+        return self._plans[nodes]
 
     def _update(
         self,
@@ -125,26 +149,35 @@ class TritonKernels(FusedKernels):
     ) -> list[Tensor]:
         aggregate, previous, matrices, vectors = update[:4]
         rows, width = aggregate.shape
-        block = 64 if grad is None else 32  # the backward pass holds twice as many values
-        blocks, sizes = max(1, triton.cdiv(rows, block)), (width, _padded(width))
-        given = *update, rows, len(previous), len(update.dropout)
+        sizes = width, _padded(width)
+        block, warps = _shape(kernel.__name__ + "_back" * (grad is not None), sizes[1])
+        blocks = max(1, triton.cdiv(rows, block))
+        # The interpreter, which runs on the CPU, has no bfloat16.
+        matrices = matrices.bfloat16() if matrices.is_cuda else matrices
+        given = *update._replace(matrices=matrices), rows, len(previous), len(update.dropout)
         if grad is None:
             out = torch.empty_like(aggregate)
-            kernel[(blocks,)](*given, *[out] * 6, *extra, False, block, *sizes, num_warps=WARPS)
+            kernel[(blocks,)](*given, *[out] * 6, *extra, False, block, *sizes, num_warps=warps)
             return [out]
         grads = [torch.empty_like(aggregate), torch.zeros_like(previous)]
-        saved = grad.new_empty(1 + max(map(max, factors)), rows, width)
+        saved = matrices.new_empty(1 + max(map(max, factors)), rows, width)
         d_vectors = grad.new_empty(blocks, *vectors.shape)
         outputs = grad, matrices.mT.contiguous(), *grads, saved, d_vectors
-        kernel[(blocks,)](*given, *outputs, *extra, True, block, *sizes, num_warps=WARPS)
+        kernel[(blocks,)](*given, *outputs, *extra, True, block, *sizes, num_warps=warps)
         if (kernel, grad.device) not in self._factors:
             self._factors[kernel, grad.device] = torch.tensor(factors, device=grad.device)
         grid = len(factors), min(blocks, OUTER_PARTS)
         partial = grad.new_empty(*grid, width, width)
         updates.outer[grid](
-            saved, self._factors[kernel, grad.device], rows, partial, *sizes, num_stages=2
+            saved, self._factors[kernel, grad.device], rows, partial, *sizes, num_stages=3
         )
         return [*grads, partial.sum(1), d_vectors.sum(0)]
+
+
+def _shape(kernel: str, wide: int) -> tuple[int, int]:
+    """Wider rows get more warps, or they would spill out of registers."""
+    rows, warps = SHAPES[kernel]
+    return rows, min(8, warps * max(1, wide // 64))
 
 
 def _padded(width: int) -> int:
@@ -153,4 +186,5 @@ def _padded(width: int) -> int:
 
 
 def _sizes(states: Tensor, keys: Tensor) -> dict[str, int]:
-    return {"A": keys.shape[1], "D": states.shape[1], "WIDE": _padded(states.shape[1])}
+    narrow, wide = keys.shape[1], states.shape[1]
+    return {"A": narrow, "NARROW": triton.next_power_of_2(narrow), "D": wide, "WIDE": _padded(wide)}

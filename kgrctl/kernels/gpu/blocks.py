@@ -32,6 +32,7 @@ def store_sum(base, index, values, D: tl.constexpr, WIDE: tl.constexpr):
 
 @triton.jit
 def times(x, matrices, index, D: tl.constexpr, WIDE: tl.constexpr):
-    """x @ matrices[index], on tensor cores."""
+    """x @ matrices[index] on tensor cores: factors at the matrices' precision, sums in float32."""
     row = tl.arange(0, WIDE)
-    return tl.dot(x, load_rows(matrices + index * D * D, row, row < D, D, WIDE))
+    matrix = load_rows(matrices + index * D * D, row, row < D, D, WIDE)
+    return tl.dot(x.to(matrix.dtype), matrix)

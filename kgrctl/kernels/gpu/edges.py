@@ -1,34 +1,37 @@
 """Edge kernels. A program walks `SLOTS` stretches of edges side by side.
 
-Rows come sorted by degree. A light row is one stretch; a hub (`HUB`) is cut into `SLOTS`
-stretches, which are reduced at the end. The forward pass pulls along each target's own edges,
-so it needs no atomics and its sums have a fixed order. Offsets are 64-bit throughout.
+`order` lists the `hubs` first, then each query's other rows by degree. Such a row is one stretch;
+a hub is cut into `SLOTS` stretches, which are reduced at the end. The forward pass pulls along each
+target's own edges, so it needs no atomics and its sums have a fixed order. Offsets are 64-bit.
 """
 
 import triton
 import triton.language as tl
 
-from .blocks import load_rows, store_rows
+from .blocks import load_rows, load_vector, store_rows
 
-SLOTS = tl.constexpr(32)
 COPIES = tl.constexpr(64)  # relation gradients are spread over this many tables
 
 
 @triton.jit
-def _stretches(order, rows, query, entity, first, HUB: tl.constexpr):
+def _shares(hubs, rows, SLOTS: tl.constexpr):
+    """The number of hubs, and of shares of work. Only the device knows them, so programs loop."""
+    count = tl.load(hubs).to(tl.int32)
+    return count, count + tl.cdiv(rows - count, SLOTS)
+
+
+@triton.jit
+def _stretches(share, hubs, order, rows, query, entity, first, SLOTS: tl.constexpr):
     """Each slot's row, query, entity and range of edges, and whether the slot is in use."""
-    slot = tl.arange(0, SLOTS)
-    program = tl.program_id(0).to(tl.int64)
-    place = program + 0 * slot if HUB else program * SLOTS + slot
+    slot, hub = tl.arange(0, SLOTS), share < hubs
+    place = tl.where(hub, share, hubs + (share - hubs) * SLOTS + slot)
     used = place < rows
     row = tl.load(order + place, used, 0)
     q, e = tl.load(query + row, used, 0), tl.load(entity + row, used, 0)
     start, end = tl.load(first + e, used, 0), tl.load(first + e + 1, used, 0)
-    if HUB:
-        share = tl.cdiv(end - start, SLOTS)
-        start += slot * share
-        end = tl.minimum(end, start + share)
-    return row, q, e, start, end, used
+    each = tl.cdiv((end - start).to(tl.int32), SLOTS)
+    start += tl.where(hub, slot * each, 0)
+    return row, q, e, start, tl.where(hub, tl.minimum(end, start + each), end), used
 
 
 @triton.jit
@@ -37,7 +40,8 @@ def _hidden_end(hidden, q, e):
     subject, answer = tl.load(hidden + 4 * q), tl.load(hidden + 4 * q + 1)
     forward, backward = tl.load(hidden + 4 * q + 2), tl.load(hidden + 4 * q + 3)
     far = tl.where(e == subject, answer, tl.where(e == answer, subject, -1))
-    return far, tl.where(e == subject, forward, backward), tl.where(e == answer, backward, forward)
+    one, other = tl.where(e == subject, forward, backward), tl.where(e == answer, backward, forward)
+    return far.to(tl.int32), one.to(tl.int32), other.to(tl.int32)
 
 
 @triton.jit
@@ -46,134 +50,145 @@ def _edge(relation, target, edge, end, loop, far, one, other):
     present = edge < end
     r, y = tl.load(relation + edge, present, 0), tl.load(target + edge, present, 0)
     hides = (y == far) & ((r == one) | (r == other) | ((one < 0) & (r != loop)))
-    return r.to(tl.int64), y, present & ~hides
+    return r, y, present & ~hides
 
 
 @triton.jit
-def _alpha(keys, context, attention, x, pair, live, A: tl.constexpr):
-    """Summed in a fixed order, so that both passes find the very same messages."""
-    logit = tl.zeros([SLOTS], tl.float32)
-    for k in tl.static_range(A):
-        inner = tl.load(keys + x * A + k, live, 0.0) + tl.load(context + pair * A + k, live, 0.0)
-        logit = tl.fma(tl.maximum(inner, 0.0), tl.load(attention + k), logit)
-    return tl.sigmoid(logit)
+def _alpha(inner, weights, MAX: tl.constexpr):
+    """To find a maximum again, both passes must round alike, whatever the order of the sum."""
+    terms = inner.to(tl.float64) * weights if MAX else inner * weights
+    return tl.sigmoid(tl.sum(terms, 1, keep_dims=True).to(tl.float32))
 
 
 @triton.jit
-def _fold(values, HUB: tl.constexpr):
-    return tl.sum(values, 0, keep_dims=True) + tl.zeros_like(values) if HUB else values
-
-
-@triton.jit
-def _writers(used, HUB: tl.constexpr):
-    return tl.arange(0, SLOTS) == 0 if HUB else used
+def _fold(values):
+    """Give every slot the sum of all."""
+    return tl.sum(values, 0, keep_dims=True) + tl.zeros_like(values)
 
 
 @triton.jit(do_not_specialize=["rows", "loop", "entities"])
 def mark(
-    order, rows, query, entity, first, relation, target, loop, hidden, entities,
-    reached, HUB: tl.constexpr,
+    order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
+    reached, SLOTS: tl.constexpr,
 ):  # fmt: skip
-    _, q, e, edge, end, _used = _stretches(order, rows, query, entity, first, HUB)
-    far, one, other = _hidden_end(hidden, q, e)
-    while tl.max(end - edge) > 0:
-        _r, y, live = _edge(relation, target, edge, end, loop, far, one, other)
-        tl.store(reached + q * entities + y, 1, live)
-        edge += 1
+    count, shares = _shares(hubs, rows, SLOTS)
+    for share in range(tl.program_id(0), shares, tl.num_programs(0)):
+        _, q, e, edge, end, _used = _stretches(
+            share, count, order, rows, query, entity, first, SLOTS
+        )
+        far, one, other = _hidden_end(hidden, q, e)
+        for step in range(tl.max((end - edge).to(tl.int32))):
+            _r, y, live = _edge(relation, target, edge + step, end, loop, far, one, other)
+            tl.store(reached + q * entities + y, 1, live)
 
 
 @triton.jit(do_not_specialize=["rows", "loop", "entities"])
 def send(
-    order, rows, query, entity, first, relation, target, loop, hidden, entities,
-    table, states, keys, context, attention, scale, shift, out, strongest, shares,
-    HUB: tl.constexpr, MAX: tl.constexpr, A: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
+    order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
+    table, states, keys, context, attention, scale, shift, out, strongest, sharing,
+    MAX: tl.constexpr, A: tl.constexpr, NARROW: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
+    SLOTS: tl.constexpr,
 ):  # fmt: skip
-    row, q, e, edge, end, used = _stretches(order, rows, query, entity, first, HUB)
-    far, one, other = _hidden_end(hidden, q, e)
-    result = tl.full([SLOTS, WIDE], float("-inf") if MAX else 0.0, tl.float32)
-    ties = tl.zeros([SLOTS, WIDE], tl.float32)
-    largest, count = tl.zeros([SLOTS], tl.float32), tl.zeros([SLOTS], tl.float32)
-    for _ in range(tl.max(end - edge).to(tl.int32)):
-        back, neighbour, live = _edge(relation, target, edge, end, loop, far, one, other)
-        x = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
-        live &= x >= 0
-        half = loop // 2
-        r = tl.where(back == loop, back, tl.where(back < half, back + half, back - half))
-        alpha = _alpha(keys, context, attention, x, q * (loop + 1) + r, live, A)
-        state, m = load_rows(states, x, live, D, WIDE), load_rows(scale, r, live, D, WIDE)
-        message = alpha[:, None] * tl.fma(state, m, load_rows(shift, r, live, D, WIDE))
+    count, shares = _shares(hubs, rows, SLOTS)
+    weights, half = load_vector(attention, 0, A, NARROW), loop // 2
+    for share in range(tl.program_id(0), shares, tl.num_programs(0)):
+        row, q, e, edge, end, write = _stretches(
+            share, count, order, rows, query, entity, first, SLOTS
+        )
+        far, one, other = _hidden_end(hidden, q, e)
+        result = tl.full([SLOTS, WIDE], float("-inf") if MAX else 0.0, tl.float32)
+        ties = tl.zeros([SLOTS, WIDE], tl.float32)
+        largest, arrivals = tl.zeros([SLOTS, 1], tl.float32), tl.zeros([SLOTS], tl.float32)
+        for step in range(tl.max((end - edge).to(tl.int32))):
+            back, neighbour, live = _edge(relation, target, edge + step, end, loop, far, one, other)
+            x = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
+            live &= x >= 0
+            r = tl.where(back == loop, back, tl.where(back < half, back + half, back - half))
+            inner = load_rows(keys, x, live, A, NARROW)
+            inner += load_rows(context, q * (loop + 1) + r, live, A, NARROW)
+            alpha = tl.where(live[:, None], _alpha(tl.maximum(inner, 0.0), weights, MAX), 0.0)
+            state, m = load_rows(states, x, live, D, WIDE), load_rows(scale, r, live, D, WIDE)
+            message = alpha * tl.fma(state, m, load_rows(shift, r, live, D, WIDE))
+            if MAX:
+                beats = live[:, None] & (message > result)
+                ties = tl.where(beats, 1.0, ties + (live[:, None] & (message == result)))
+                result = tl.where(beats, message, result)
+            else:
+                result += message
+            largest = tl.maximum(largest, alpha)
+            arrivals += live
+        if share < count:
+            write, largest = tl.arange(0, SLOTS) == 0, tl.max(largest) + tl.zeros_like(largest)
+            if MAX:
+                peak = tl.max(result, 0, keep_dims=True) + tl.zeros_like(ties)
+                ties, result = _fold(tl.where(result == peak, ties, 0.0)), peak
+            else:
+                result, arrivals = _fold(result), _fold(arrivals)
+        store_rows(strongest, row, write, largest, 1, 1)
         if MAX:
-            beats = live[:, None] & (message > result)
-            ties = tl.where(beats, 1.0, ties + (live[:, None] & (message == result)))
-            result = tl.where(beats, message, result)
+            store_rows(out, row, write, tl.where(ties > 0, result, 0.0), D, WIDE)
+            store_rows(sharing, row, write, ties, D, WIDE)
         else:
-            result += message
-        largest = tl.maximum(largest, tl.where(live, alpha, 0.0))
-        count += live
-        edge += 1
-    write = _writers(used, HUB)
-    if HUB:
-        largest = tl.max(largest) + tl.zeros_like(largest)
-    tl.store(strongest + row, largest, write)
-    if MAX:
-        if HUB:
-            peak = tl.max(result, 0, keep_dims=True) + tl.zeros_like(ties)
-            ties, result = _fold(tl.where(result == peak, ties, 0.0), HUB), peak
-        store_rows(out, row, write, tl.where(ties > 0, result, 0.0), D, WIDE)
-        store_rows(shares, row, write, ties, D, WIDE)
-    else:
-        store_rows(out, row, write, _fold(result, HUB), D, WIDE)
-        tl.store(shares + row, _fold(count, HUB), write)
+            store_rows(out, row, write, result, D, WIDE)
+            tl.store(sharing + row, arrivals, write)
 
 
 @triton.jit(do_not_specialize=["rows", "loop", "entities"])
 def send_back(
-    order, rows, query, entity, first, relation, target, loop, hidden, entities,
+    order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
     table, states, keys, context, attention, scale, shift,
     peak, grad, d_states, d_keys, d_context, d_attention, d_scale, d_shift,
-    HUB: tl.constexpr, MAX: tl.constexpr, A: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
-    NARROW: tl.constexpr,
+    MAX: tl.constexpr, SCALED: tl.constexpr, A: tl.constexpr, NARROW: tl.constexpr,
+    D: tl.constexpr, WIDE: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
     """Sum the targets' gradients over each run of one relation, and differentiate at its end."""
-    row, q, e, edge, end, used = _stretches(order, rows, query, entity, first, HUB)
-    far, one, other = _hidden_end(hidden, q, e)
+    count, shares = _shares(hubs, rows, SLOTS)
     column, narrow = tl.arange(0, WIDE)[None, :], tl.arange(0, NARROW)
     copy = (tl.program_id(0) % COPIES).to(tl.int64)
-    state, key = load_rows(states, row, used, D, WIDE), load_rows(keys, row, used, A, NARROW)
-    weights = tl.load(attention + narrow, narrow < A, 0.0)[None, :]
-    d_state, arrived = tl.zeros_like(state), tl.zeros_like(state)
-    d_key, d_weights = tl.zeros_like(key), tl.zeros_like(key)
-    pending = tl.zeros([SLOTS], tl.int1)
-    for _ in range(tl.max(end - edge).to(tl.int32)):
-        r, neighbour, live = _edge(relation, target, edge, end, loop, far, one, other)
-        y = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
-        live &= y >= 0
-        pending |= live
-        edge += 1
-        flush = pending & (tl.load(relation + edge, edge < end, -1) != r)
-        needed, pair = pending if MAX else flush, q * (loop + 1) + r
-        alpha = _alpha(keys, context, attention, row, pair, needed, A)[:, None]
-        m = load_rows(scale, r, needed, D, WIDE)
-        value = tl.fma(state, m, load_rows(shift, r, needed, D, WIDE))
-        incoming = load_rows(grad, y, live, D, WIDE)
-        if MAX:
-            incoming = tl.where(alpha * value == load_rows(peak, y, live, D, WIDE), incoming, 0.0)
-        arrived += incoming
-        d_value = tl.where(flush[:, None], alpha * arrived, 0.0)
-        d_state += d_value * m
-        place, mask = (copy * (loop + 1) + r)[:, None] * D + column, flush[:, None] & (column < D)
-        tl.atomic_add(d_scale + place, d_value * state, mask, sem="relaxed")
-        tl.atomic_add(d_shift + place, d_value, mask, sem="relaxed")
-        d_logit = tl.sum(d_value * value, 1, keep_dims=True) * (1 - alpha)
-        inner = tl.maximum(key + load_rows(context, pair, flush, A, NARROW), 0.0)
-        d_inner = tl.where(inner > 0, d_logit * weights, 0.0)
-        d_weights += d_logit * inner
-        d_key += d_inner
-        spot, within = pair[:, None] * A + narrow[None, :], flush[:, None] & (narrow < A)[None, :]
-        tl.atomic_add(d_context + spot, d_inner, within, sem="relaxed")
-        arrived = tl.where(flush[:, None], 0.0, arrived)
-        pending &= ~flush
-    write = _writers(used, HUB)
-    store_rows(d_states, row, write, _fold(d_state, HUB), D, WIDE)
-    store_rows(d_keys, row, write, _fold(d_key, HUB), A, NARROW)
+    weights = load_vector(attention, 0, A, NARROW)
+    d_weights = tl.zeros([SLOTS, NARROW], tl.float32)
+    for share in range(tl.program_id(0), shares, tl.num_programs(0)):
+        row, q, e, edge, end, write = _stretches(
+            share, count, order, rows, query, entity, first, SLOTS
+        )
+        far, one, other = _hidden_end(hidden, q, e)
+        state, key = load_rows(states, row, write, D, WIDE), load_rows(keys, row, write, A, NARROW)
+        d_state, arrived, d_key = tl.zeros_like(state), tl.zeros_like(state), tl.zeros_like(key)
+        pending = tl.zeros([SLOTS], tl.int32)  # a mask here breaks Triton 3.6's layout pass
+        for step in range(tl.max((end - edge).to(tl.int32))):
+            r, neighbour, live = _edge(relation, target, edge + step, end, loop, far, one, other)
+            y = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
+            live &= y >= 0
+            pending += live
+            following = tl.load(relation + edge + step + 1, edge + step + 1 < end, -1)
+            flush = (pending > 0) & (following != r)
+            needed, pair = live | flush if MAX else flush, q * (loop + 1) + r
+            inner = tl.maximum(key + load_rows(context, pair, needed, A, NARROW), 0.0)
+            alpha = _alpha(inner, weights, MAX)
+            m = load_rows(scale, r, needed, D, WIDE)
+            value = tl.fma(state, m, load_rows(shift, r, needed, D, WIDE))
+            incoming = load_rows(grad, y, live, D, WIDE)
+            if MAX:
+                won = alpha * value == load_rows(peak, y, live, D, WIDE)
+                incoming = tl.where(won, incoming, 0.0)
+            arrived += incoming
+            d_value = tl.where(flush[:, None], alpha * arrived, 0.0)
+            d_state += d_value * m
+            place = (copy * (loop + 1) + r)[:, None] * D + column
+            mask = flush[:, None] & (column < D)
+            if SCALED:
+                tl.atomic_add(d_scale + place, d_value * state, mask, sem="relaxed")
+            tl.atomic_add(d_shift + place, d_value, mask, sem="relaxed")
+            d_logit = tl.sum(d_value * value, 1, keep_dims=True) * (1 - alpha)
+            d_inner = tl.where(inner > 0, d_logit * weights, 0.0)
+            d_weights += d_logit * inner
+            d_key += d_inner
+            spot = pair[:, None] * A + narrow[None, :]
+            tl.atomic_add(d_context + spot, d_inner, flush[:, None] & (inner > 0), sem="relaxed")
+            arrived = tl.where(flush[:, None], 0.0, arrived)
+            pending = tl.where(flush, 0, pending)
+        if share < count:
+            write, d_state, d_key = tl.arange(0, SLOTS) == 0, _fold(d_state), _fold(d_key)
+        store_rows(d_states, row, write, d_state, D, WIDE)
+        store_rows(d_keys, row, write, d_key, A, NARROW)
     tl.atomic_add(d_attention + copy * A + narrow, tl.sum(d_weights, 0), narrow < A, sem="relaxed")

@@ -11,7 +11,7 @@ import triton.language as tl
 from .. import fused, spec
 from .blocks import load_rows, load_vector, store_rows, store_sum, times
 
-OUTER_BLOCK = tl.constexpr(32)
+OUTER_BLOCK = tl.constexpr(64)
 EPSILON = tl.constexpr(spec.EPSILON)
 RELU, TANH = tl.constexpr(fused.RELU), tl.constexpr(fused.TANH)
 # For each matrix, the planes of `saved` that hold its input and its output's gradient.
@@ -57,6 +57,9 @@ def gru(
         u = _tanh(u)
         slope = mask * (1 - u * u)
     u *= mask
+    if BACKWARD:  # factors leave as soon as they are known, to free their registers
+        for k in tl.static_range(3):
+            _save(saved, k, rows, row, live, (x, u, before)[k], D, WIDE)
     reset = tl.sigmoid(
         times(u, w, 1, D, WIDE) + times(before, w, 4, D, WIDE) + load_vector(b, 0, D, WIDE)
     )
@@ -73,16 +76,16 @@ def gru(
         d_r = d_n * carried * reset * (1 - reset)
         d_z = grad * (before - fresh) * keep * (1 - keep)
         d_hn = d_n * reset
+        for k in tl.static_range(4):
+            factor = (d_r, d_z, d_n, d_hn)[k]
+            _save(saved, 4 + k, rows, row, live, factor, D, WIDE)
+            store_sum(d_b, 4 * tl.program_id(0).to(tl.int64) + k, factor, D, WIDE)
         d_before = grad * keep + times(d_r, flipped, 4, D, WIDE) + times(d_z, flipped, 5, D, WIDE)
         store_rows(d_previous, source, is_old, d_before + times(d_hn, flipped, 6, D, WIDE), D, WIDE)
         d_u = times(d_r, flipped, 1, D, WIDE) + times(d_z, flipped, 2, D, WIDE)
         d_u = (d_u + times(d_n, flipped, 3, D, WIDE)) * slope
+        _save(saved, 3, rows, row, live, d_u, D, WIDE)
         store_rows(d_aggregate, row, live, times(d_u, flipped, 0, D, WIDE), D, WIDE)
-        planes = x, u, before, d_u, d_r, d_z, d_n, d_hn
-        for k in tl.static_range(8):
-            _save(saved, k, rows, row, live, planes[k], D, WIDE)
-        for k in tl.static_range(4):
-            store_sum(d_b, 4 * tl.program_id(0).to(tl.int64) + k, planes[4 + k], D, WIDE)
 
 
 @triton.jit
@@ -111,6 +114,9 @@ def residual(
     half_1 = times(a, w, 1, D, WIDE) + times(x, w, 3, D, WIDE) + log_rms * v_1
     half_0 = tl.maximum(half_0 + load_vector(b, 2, D, WIDE), 0.0, tl.PropagateNan.ALL)
     half_1 = tl.maximum(half_1 + load_vector(b, 3, D, WIDE), 0.0, tl.PropagateNan.ALL)
+    if BACKWARD:
+        for k in tl.static_range(4):
+            _save(saved, k, rows, row, live, (a, x, half_0, half_1)[k], D, WIDE)
     change = (
         times(half_0, w, 4, D, WIDE) + times(half_1, w, 5, D, WIDE) + load_vector(b, 4, D, WIDE)
     )
@@ -123,23 +129,28 @@ def residual(
         store_rows(out, row, live, normal * gain + load_vector(b, 6, D, WIDE), D, WIDE)
     else:
         grad = load_rows(out, row, live, D, WIDE)
+        first = 7 * tl.program_id(0).to(tl.int64)
+        store_sum(d_b, first + 5, grad * normal, D, WIDE)
+        store_sum(d_b, first + 6, grad, D, WIDE)
         d_y = grad * gain
         d_y = (d_y - _mean(d_y, D) - normal * _mean(d_y * normal, D)) / deviation
         d_change = d_y * mask
         d_0 = tl.where(half_0 > 0, times(d_change, flipped, 4, D, WIDE), 0.0)
         d_1 = tl.where(half_1 > 0, times(d_change, flipped, 5, D, WIDE), 0.0)
-        d_a = times(d_0, flipped, 0, D, WIDE) + times(d_1, flipped, 1, D, WIDE)
+        for k in tl.static_range(3):
+            factor = (d_0, d_1, d_change)[k]
+            _save(saved, 4 + k, rows, row, live, factor, D, WIDE)
+            store_sum(d_b, first + 2 + k, factor, D, WIDE)
+            if k < 2:
+                store_sum(d_b, first + k, factor * log_rms, D, WIDE)
+        along = _mean(d_0 * v_0 + d_1 * v_1, D)
         d_x = times(d_0, flipped, 2, D, WIDE) + times(d_1, flipped, 3, D, WIDE)
-        along = _mean(d_0 * v_0 + d_1 * v_1 - d_a * a, D)
-        store_rows(d_aggregate, row, live, (d_a + a * along) / rms, D, WIDE)
         store_rows(d_previous, source, is_old, d_y + d_x, D, WIDE)
         place = feature[:, None] * D + column
         tl.atomic_add(d_features + place, d_x, live[:, None] & (column < D), sem="relaxed")
-        planes = a, x, half_0, half_1, d_0, d_1, d_change
-        sums = d_0 * log_rms, d_1 * log_rms, d_0, d_1, d_change, grad * normal, grad
-        for k in tl.static_range(7):
-            _save(saved, k, rows, row, live, planes[k], D, WIDE)
-            store_sum(d_b, 7 * tl.program_id(0).to(tl.int64) + k, sums[k], D, WIDE)
+        d_a = times(d_0, flipped, 0, D, WIDE) + times(d_1, flipped, 1, D, WIDE)
+        along -= _mean(d_a * a, D)
+        store_rows(d_aggregate, row, live, (d_a + a * along) / rms, D, WIDE)
 
 
 @triton.jit(do_not_specialize=["rows"])

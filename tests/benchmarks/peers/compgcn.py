@@ -1,20 +1,14 @@
 """Time a checkout of CompGCN in its own loops, with ConvE and circular correlation.
 
-Usage: python compgcn.py CHECKOUT FOLDER BATCHES, where FOLDER holds head-tail-relation splits.
-It needs the package ordered-set. The last line printed is JSON.
+Usage: python compgcn.py CHECKOUT DATA BATCHES. It needs the package ordered-set.
 """
 
 import inspect
-import json
-import os
-import sys
 from argparse import Namespace
 from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
-from harness import peak_gb, prepare, timed
+from harness import peak_gb, prepare, run, timed, write
 
 SETTINGS = {
     "name": "timing", "dataset": "graph", "model": "compgcn", "score_func": "conve", "opn": "corr",
@@ -33,8 +27,8 @@ class FirstBatches:
         return islice(self.loader, self.count)
 
 
-def main(checkout, folder, batches):
-    prepare(checkout)
+def main(checkout, data, batches):
+    dataset = prepare(checkout, data)
     # Names that it uses and that torch and Python have since dropped.
     torch.rfft = lambda x, _: torch.view_as_real(torch.fft.rfft(x))
     torch.irfft = lambda x, _, signal_sizes: torch.fft.irfft(
@@ -43,11 +37,8 @@ def main(checkout, folder, batches):
     torch.Tensor.byte, inspect.getargspec = torch.Tensor.bool, inspect.getfullargspec
     from run import Runner
 
-    data = Path("data/graph")
-    data.mkdir(parents=True)
     for split in ("train", "valid", "test"):
-        rows = map(str.split, (Path(folder) / f"{split}.txt").read_text().splitlines())
-        (data / f"{split}.txt").write_text("".join(f"{h}\t{r}\t{t}\n" for h, t, r in rows))
+        write(f"data/graph/{split}.txt", getattr(dataset, split))
     runner = Runner(Namespace(**SETTINGS, config_dir=f"{checkout}/config/"))
     runner.best_val_mrr = 0.0
     loaders, rates = dict(runner.data_iter), {}
@@ -55,10 +46,8 @@ def main(checkout, folder, batches):
         runner.data_iter = {name: FirstBatches(loader, count) for name, loader in loaders.items()}
         rates["trained"] = 128 * count / timed(lambda: runner.run_epoch(0))
         rates["evaluated"] = 128 * count / timed(runner.predict)
-    print(json.dumps(rates | {"peak_gb": peak_gb()}))
+    return rates | {"peak_gb": peak_gb()}
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        main(*sys.argv[1:])
+    run(main)

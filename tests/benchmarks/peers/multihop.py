@@ -1,19 +1,13 @@
 """Time a checkout of MultiHopKG in its own loops, without reward shaping.
 
-Usage: python multihop.py CHECKOUT FOLDER BATCHES, where FOLDER holds head-tail-relation splits.
-The last line printed is JSON.
+Usage: python multihop.py CHECKOUT DATA BATCHES
 """
 
-import json
-import os
-import shutil
 import sys
-from collections import Counter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
-from harness import peak_gb, prepare, timed
+from harness import GPU, peak_gb, prepare, run, timed, write
 
 SETTINGS = """--data_dir data --model_dir . --model point --bandwidth 400
 --use_action_space_bucketing
@@ -21,26 +15,18 @@ SETTINGS = """--data_dir data --model_dir . --model point --bandwidth 400
 --num_rollout_steps 3 --bucket_interval 10 --num_epochs 1 --batch_size 128 --train_batch_size 128
 --learning_rate 0.001 --baseline n/a --grad_norm 0 --emb_dropout_rate 0.3 --ff_dropout_rate 0.1
 --action_dropout_rate 0.5 --beta 0.02 --beam_size 128 --train"""
-BEAM_BATCH = 16
+BEAM_BATCH = 64 if GPU else 16
 
 
-def main(checkout, folder, batches):
-    prepare(checkout)
+def main(checkout, data, batches):
+    dataset = prepare(checkout, data)
     sys.argv, torch.Tensor.byte = ["peer", *SETTINGS.split()], torch.Tensor.bool
     torch.cuda.set_device = lambda _: None
-    data = Path("data")
-    data.mkdir()
-    names = {
-        "raw.kb": "train",
-        "train.triples": "train",
-        "dev.triples": "valid",
-        "test.triples": "test",
-    }
-    for name, split in names.items():
-        shutil.copyfile(Path(folder) / f"{split}.txt", data / name)
-    rows = map(str.split, (data / "raw.kb").read_text().splitlines())
-    degrees = Counter(entity for row in rows for entity in row[:2])  # they stand in for PageRank
-    (data / "raw.pgrk").write_text("".join(f"{name}: {n}\n" for name, n in degrees.items()))
+    splits = {"train.triples": dataset.train, "dev.triples": dataset.valid}
+    for name, triples in (splits | {"raw.kb": dataset.train, "test.triples": dataset.test}).items():
+        write(f"data/{name}", triples[:, [0, 2, 1]])
+    degrees = enumerate(dataset.degree.tolist())  # they stand in for PageRank
+    Path("data/raw.pgrk").write_text("".join(f"{name}: {n}\n" for name, n in degrees if n))
     from src import data_utils, experiments
     from src.eval import hits_and_ranks
 
@@ -67,10 +53,8 @@ def main(checkout, folder, batches):
     )
     rates = {"trained": len(trained) / timed(lambda: walker.run_train(trained, valid))}
     rates["evaluated"] = len(searched) / timed(lambda: search(searched))
-    print(json.dumps(rates | {"peak_gb": peak_gb()}))
+    return rates | {"peak_gb": peak_gb()}
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        main(*sys.argv[1:])
+    run(main)

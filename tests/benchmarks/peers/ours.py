@@ -1,27 +1,24 @@
 """Time one of our training stages on untrained weights, as the peers are timed.
 
-Usage: python ours.py STAGE DATA STEPS OPTIONS_JSON. The last line printed is JSON.
+Usage: python ours.py STAGE DATA STEPS OPTIONS_JSON
 """
 
 import json
-import sys
-from tempfile import TemporaryDirectory
 
-from harness import peak_gb
+from harness import peak_gb, run
 
 import kgrctl
 
 
-def main(workspace, stage, data, steps, options):
-    options = json.loads(options) | {"workspace": workspace, "data": data, "validations": 1}
-    size = kgrctl.run("prep", source=data, workspace=workspace)["train"]
-    epochs = int(steps) * options["batch_size"] / (2 * size)
-    trained = kgrctl.run(stage, epochs=epochs, **options)
-    ranked = kgrctl.run("eval", data=data, model=trained.name, split="valid", workspace=workspace)
+def main(stage, data, steps, options):
+    options = json.loads(options) | {"data": data, "validations": 1}
+    size, batch = kgrctl.run("prep", source=data)["train"], options["batch_size"]
+    trained = kgrctl.run(stage, epochs=int(steps) * batch / (2 * size), **options)
+    how = {"split": "valid", "batch_size": batch if stage == "train-mokgr" else None}
+    ranked = kgrctl.run("eval", data=data, model=trained.name, **how)
     rates = {"trained": trained["train_queries_per_s"], "evaluated": ranked["queries_per_s"]}
-    print(json.dumps(rates | {"peak_gb": peak_gb()}))
+    return rates | {"peak_gb": peak_gb()}
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        main(scratch, *sys.argv[1:])
+    run(main)

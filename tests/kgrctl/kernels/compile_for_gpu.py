@@ -13,6 +13,7 @@ from kgrctl.kernels import Messages, Nodes, Update, View
 from kgrctl.kernels.gpu import TritonKernels
 
 POINTERS = {torch.float32: "*fp32", torch.int64: "*i64", torch.int32: "*i32", torch.int8: "*i8"}
+POINTERS[torch.bfloat16] = "*bf16"
 shared = {}
 
 
@@ -34,6 +35,7 @@ def compile_instead(kernel, *args, grid, warmup, num_warps=4, num_stages=3, **na
 
 def main(width):
     triton.JITFunction.run = compile_instead
+    torch.Tensor.is_cuda = True  # so that factors take the precision that they have on a GPU
     kernels, rows = TritonKernels(), 100
     star = torch.tensor([[0, 0, i] for i in range(rows)])
     view, nodes = View.whole(Graph.build(star, rows, 1), 1), Nodes.marked(torch.ones(1, rows) > 0)
