@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .sizes import Entries, ranges, spread
+
 
 def invert(relation: Tensor, relations: int) -> Tensor:
     """Swap stored and inverse relation ids."""
@@ -31,13 +33,6 @@ def offsets(counts: Tensor) -> Tensor:
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
 
 
-def ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Concatenate `range(start, start + count)`; return each value's range, and the values."""
-    owner = torch.repeat_interleave(counts)
-    shift = starts - (counts.cumsum(0) - counts)
-    return owner, torch.arange(len(owner), device=owner.device) + shift.index_select(0, owner)
-
-
 class MultiMap:
     """The sorted, distinct values under each int64 key, found by binary search."""
 
@@ -45,16 +40,16 @@ class MultiMap:
         self.bound = bound
         self.packed = torch.unique(keys * bound + values)
 
-    def places(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Every entry under the keys, as (position of its key, position in `packed`)."""
+    def places(self, keys: Tensor) -> Entries:
+        """Every entry under the keys: the position of its key, and its own in `packed`."""
         starts = torch.searchsorted(self.packed, keys * self.bound)
         ends = torch.searchsorted(self.packed, (keys + 1) * self.bound)
-        return ranges(starts, ends - starts)
+        return spread(starts, ends - starts)
 
     def lookup(self, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """Every value under the keys, as (position of its key, value)."""
-        owner, position = self.places(keys)
-        return owner, self.packed[position] % self.bound
+        """Every value under the keys, as (position of its key, value). Padding has value -1."""
+        owner, position, valid = self.places(keys)
+        return owner, (self.packed[position] % self.bound).where(valid, -1)
 
     def contains(self, keys: Tensor, values: Tensor) -> Tensor:
         wanted = (keys * self.bound + values).contiguous()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import UnknownSource, UserError, suggest
-from .stage import Input, Source, Stage, Values, find_stage, plugins
+from .stage import Input, Source, Stage, Values, find_stage, working_stages
 from .store import Artifact, Workspace
 
 
@@ -100,8 +100,9 @@ def find_input(
 
 def missing(wanted: Input, text: str, dataset: str, known: Iterable[str]) -> UserError:
     """The error for a name that the dataset lacks, with the command that would make it."""
-    stages = [s for s in plugins("kgrctl.stages").values() if isinstance(s, Stage)]
-    makers = {stage.default_name: stage.name for stage in stages if stage.kind == wanted.kind}
+    makers = {
+        stage.default_name: stage.name for stage in working_stages() if stage.kind == wanted.kind
+    }
     problem = f"{dataset} has no {wanted.kind} called {text!r}."
     if text in makers:
         return UserError(f"{problem} Make it with: kgrctl {makers[text]} --data {dataset}")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -97,26 +98,42 @@ class Salvaged(UserError):
 
 
 @cache
-def plugins(group: str) -> dict[str, Any]:
-    """The objects registered under an entry-point group, or the error that loading one raised."""
-    found: dict[str, Any] = {}
-    for entry in entry_points(group=group):
-        try:
-            found[entry.name] = entry.load()
-        except Exception as error:
-            found[entry.name] = UserError(
-                f"The plug-in {entry.name!r} ({entry.value}) failed to load: {error!r}"
-            )
-    return found
+def _entries(group: str) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=group)}
+
+
+def registered(group: str, name: str) -> EntryPoint:
+    """An entry point, not yet imported."""
+    if name not in (known := _entries(group)):
+        kind = group.removeprefix("kgrctl.").removesuffix("s")
+        raise UserError(f"No {kind} is called {name!r}. {suggest(name, known)}")
+    return known[name]
+
+
+def plugin(group: str, name: str) -> Any:
+    entry = registered(group, name)
+    try:
+        return entry.load()
+    except (Exception, SystemExit) as error:
+        raise UserError(f"The plug-in {name!r} ({entry.value}) failed to load: {error!r}") from None
 
 
 def find_stage(name: str) -> Stage:
-    stages = plugins("kgrctl.stages")
-    if name not in stages:
-        raise UserError(f"No stage is called {name!r}. {suggest(name, stages)}")
-    if isinstance(stages[name], UserError):
-        raise stages[name]
-    return stages[name]
+    if not isinstance(found := plugin("kgrctl.stages", name), Stage):
+        raise UserError(f"The plug-in {name!r} is a {type(found).__name__}, not a Stage.")
+    return found
+
+
+def names(group: str) -> list[str]:
+    return list(_entries(group))
+
+
+def working_stages() -> list[Stage]:
+    found = []
+    for name in names("kgrctl.stages"):
+        with suppress(UserError):
+            found.append(find_stage(name))
+    return found
 
 
 def call(target: str, *args: Any) -> Any:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..dataset import Dataset
-from ..graph import offsets, ranges
+from ..graph import offsets
+from ..sizes import ranges
 
 PARTNERS = 8  # for each relation, the relations that it most suggests
 RARE = 1e-4

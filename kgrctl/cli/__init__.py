@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -12,7 +14,7 @@ from loguru import logger
 
 from ..errors import UserError
 from ..progress import console
-from ..stage import plugins
+from ..stage import find_stage, names, plugin
 from . import manage
 from .commands import command, stage_command
 from .output import Report, plain
@@ -29,14 +31,12 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(_options)
-    stages = plugins("kgrctl.stages")
-    own: dict[str, Any] = {"ls": manage.ls, "show": manage.show, "rm": manage.rm}
-    for name, found in (stages | plugins("kgrctl.commands") | own).items():
-        if isinstance(found, UserError):
-            anything = {"allow_extra_args": True, "ignore_unknown_options": True}
-            app.command(name, help=str(found), context_settings=anything)(_broken(found))
-        else:
-            app.command(name)(command(stage_command(found) if name in stages else found))
+    for name in names("kgrctl.stages"):
+        _add(app, name, lambda name: stage_command(find_stage(name)))
+    for name in names("kgrctl.commands"):
+        _add(app, name, partial(plugin, "kgrctl.commands"))
+    for own in (manage.ls, manage.show, manage.rm):
+        app.command()(command(own))
     return app
 
 
@@ -58,11 +58,22 @@ def _log(message: Any) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _broken(error: UserError) -> Any:
-    def fail(workspace: object) -> Report:
-        raise error
+def _add(app: typer.Typer, name: str, make: Callable[[str], Callable[..., Report]]) -> None:
+    """Add a plug-in's command or, if it is broken, one that says so."""
+    try:
+        function, trial = command(make(name)), typer.Typer(add_completion=False)
+        trial.command()(function)
+        typer.main.get_command(trial)  # its flags are only checked here
+        app.command(name)(function)
+    except Exception as error:
+        broken = UserError(f"The plug-in {name!r} is broken: {error!r}")
+        problem = error if isinstance(error, UserError) else broken
 
-    return command(fail)
+        def fail(workspace: object) -> Report:
+            raise problem
+
+        anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+        app.command(name, help=str(problem), context_settings=anything)(command(fail))
 
 
 def _version(asked: bool) -> None:

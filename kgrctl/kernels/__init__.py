@@ -9,10 +9,10 @@ import torch
 from loguru import logger
 
 from ..errors import UserError
-from .frontier import Nodes, View
+from .frontier import SPARE, Nodes, View
 from .spec import Kernels, Messages, Summary, Update
 
-__all__ = ["Kernels", "Messages", "Nodes", "Summary", "Update", "View", "load"]
+__all__ = ["SPARE", "Kernels", "Messages", "Nodes", "Summary", "Update", "View", "load"]
 
 
 def load(backend: str | None, device: torch.device) -> Kernels:

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph import Graph, invert, offsets, ranges
+from .. import sizes
+from ..graph import Graph, invert, offsets
 
 ANY_RELATION = -1
+SPARE = 1024  # cells past the end of a [B, N] table, for padding to write to
 
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """Distinct (query, entity) rows, grouped by query: query q owns rows `ptr[q]:ptr[q + 1]`."""
+    """Distinct (query, entity) rows, grouped by query: query q owns rows `ptr[q]:ptr[q + 1]`.
+
+    Rows from `ptr[-1]` on are padding (see `sizes`). Their ids are valid; their values are not.
+    """
 
     entity: Tensor  # [M] int64
     ptr: Tensor  # [B + 1] int64
+    padded: bool = field(default_factory=sizes.padded)
 
     @classmethod
     def one_each(cls, entity: Tensor) -> Nodes:
@@ -26,7 +34,9 @@ class Nodes:
 
     @classmethod
     def marked(cls, mask_BN: Tensor) -> Nodes:
-        return cls(mask_BN.nonzero()[:, 1].contiguous(), offsets(mask_BN.sum(1)))
+        (queries, entities), cells = mask_BN.shape, sizes.places(mask_BN.flatten())
+        starts = torch.arange(0, (queries + 1) * entities, entities, device=cells.device)
+        return cls(cells % entities, torch.searchsorted(cells, starts))
 
     def __len__(self) -> int:
         return len(self.entity)
@@ -40,23 +50,40 @@ class Nodes:
         return self.ptr.diff()
 
     @cached_property
+    def row(self) -> Tensor:
+        return torch.arange(len(self), device=self.entity.device)
+
+    @cached_property
     def query(self) -> Tensor:
+        if self.padded:
+            return sizes.owners(self.ptr[1:], self.row)
         return torch.repeat_interleave(self.counts, output_size=len(self))
+
+    @cached_property
+    def real(self) -> Tensor:
+        return self.row < self.ptr[-1]
+
+    def cells(self, entities: int) -> Tensor:
+        """Each row's place in a flat [B, N] table that has `SPARE` more cells."""
+        cells = self.entity.add(self.query, alpha=entities)
+        if self.padded:
+            return cells.where(self.real, self.row % SPARE + self.queries * entities)
+        return cells
 
     def table(self, entities: int) -> Tensor:
         """[B, N] int32: the row of each (query, entity), or -1."""
-        device = self.entity.device
-        table = torch.full((self.queries, entities), -1, dtype=torch.int32, device=device)
-        table[self.query, self.entity] = torch.arange(len(self), dtype=torch.int32, device=device)
-        return table
+        table = self.entity.new_full((self.queries * entities + SPARE,), -1, dtype=torch.int32)
+        return table.scatter_(0, self.cells(entities), self.row.int())[:-SPARE].view(-1, entities)
 
-    def take(self, rows: Tensor) -> Nodes:
-        """The subset at these ascending rows."""
-        return Nodes(self.entity.index_select(0, rows), torch.searchsorted(rows, self.ptr))
+    def each(self, values_XB: Tensor) -> Tensor:
+        """[X, M]: the values of each row's query."""
+        return _Each.apply(values_XB, self)
 
-    def rows_of(self, chosen_B: Tensor) -> Tensor:
-        """The rows that belong to the chosen queries."""
-        return ranges(self.ptr[:-1], self.counts * chosen_B)[1]
+    def where(self, mask: Tensor) -> tuple[Nodes, Tensor]:
+        """A subset, and its rows here. Padding has row `len(self)`."""
+        rows = sizes.places(mask & self.real if self.padded else mask)
+        entity = F.pad(self.entity, (0, 1)) if self.padded else self.entity
+        return Nodes(entity.index_select(0, rows), torch.searchsorted(rows, self.ptr)), rows
 
     def extend(self, new: Nodes, active_B: Tensor) -> tuple[Nodes, Tensor]:
         """Append `new` to the rows of each active query, and drop the other queries.
@@ -65,9 +92,23 @@ class Nodes:
         """
         starts = torch.stack([self.ptr[:-1], new.ptr[:-1] + len(self)], 1)
         counts = torch.stack([self.counts, new.counts], 1) * active_B[:, None]
-        _, origin = ranges(starts.flatten(), counts.flatten())
+        origin = sizes.spread(starts.flatten(), counts.flatten()).place
         entity = torch.cat([self.entity, new.entity]).index_select(0, origin)
-        return Nodes(entity, offsets(counts.sum(1))), origin
+        return Nodes(entity, offsets(counts.sum(1)).clamp_(max=len(origin))), origin
+
+
+class _Each(torch.autograd.Function):
+    """A gather whose gradient sums whole segments, with no atomics and no padding."""
+
+    @staticmethod
+    def forward(ctx: Any, values_XB: Tensor, nodes: Nodes) -> Tensor:
+        ctx.ptr = nodes.ptr
+        return values_XB.gather(1, nodes.query.expand(len(values_XB), -1))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        sums = [torch.segment_reduce(g, "sum", offsets=ctx.ptr, unsafe=True) for g in grad]
+        return torch.stack(sums), None
 
 
 @dataclass(frozen=True, eq=False)

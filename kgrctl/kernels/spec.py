@@ -36,6 +36,7 @@ class Update(NamedTuple):
     vectors: Tensor  # [V, D]
     origin: Tensor  # [M] distinct rows of `previous`; P or more means a new node, at zero
     dropout: Tensor  # [T, D] multipliers; row i takes dropout[i % T]
+    count: Tensor  # [1] the rows that are not padding
 
 
 class Summary(NamedTuple):

@@ -22,6 +22,7 @@ from ..stage import Job, Salvaged, Values
 from ..store.arrays import write_arrays
 from ..store.artifact import HISTORY
 from . import checkpoint
+from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
 
@@ -64,6 +65,8 @@ class _Run:
         self.mean = {
             str(i): p.detach().clone() for i, p in enumerate(self.parameters) if self.config.average
         }
+        on_one_gpu = dataset.device.type == "cuda" and team.size() == 1
+        self.replay = Replay(task, self.parameters) if on_one_gpu and task.replayable else None
         self.batches: dict[int, tuple[Tensor, ...]] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
         self.valid = dataset.shuffled_valid()
@@ -96,7 +99,7 @@ class _Run:
             with compiling():
                 before = self.snapshot()
                 self.task.model.train()
-                self.task.loss(team.share(self.batch())[:2]).backward()
+                self.task.loss(team.share(self.batch())[:8]).backward()
                 self.task.model.load_state_dict(before)
                 self.task.statistics()
 
@@ -165,11 +168,14 @@ class _Run:
 
     def differentiate(self, batch: Tensor, pieces: int) -> Tensor | None:
         """Accumulate this rank's gradients and return its loss; None if a piece did not fit."""
-        generator = torch.cuda if batch.is_cuda else torch.default_generator
-        generator.manual_seed(self.seed(1 + team.rank(), self.state.step))
-        self.optimizer.zero_grad()
-        total = torch.zeros_like(self.loss_sum)
+        seed, total = self.seed(1 + team.rank(), self.state.step), torch.zeros_like(self.loss_sum)
         try:
+            if self.replay and pieces == 1:
+                return self.replay(batch, seed)
+            if self.replay:
+                self.replay.forget()
+            (torch.cuda if batch.is_cuda else torch.default_generator).manual_seed(seed)
+            self.optimizer.zero_grad()
             for piece in team.share(batch).tensor_split(pieces):
                 loss = self.task.loss(piece) * (len(piece) / len(batch))
                 loss.backward()

@@ -18,6 +18,9 @@ class Task(ABC):
     model: nn.Module
     examples: int
     scoring_cost = 0.3  # the time to rank one query, over the time to train on one
+    # Whether a GPU may record a step and replay it. `loss` and `after_backward` must then take all
+    # their sizes from `kgrctl.sizes`, read nothing back, and keep all their state in tensors.
+    replayable = False
     tuning_passes = 0  # how many validations `tune` may run
 
     @abstractmethod

@@ -32,7 +32,7 @@ class AnswerCounts:
 
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
         distinct, row = torch.unique(relation, return_inverse=True)
-        owner, place = self.answers.places(distinct)
+        owner, place, _ = self.answers.places(distinct)
         scores = torch.zeros(len(distinct), self.entities, device=relation.device)
         scores[owner, self.answers.packed[place] % self.entities] = self.counts[place].float()
         return scores.index_select(0, row)

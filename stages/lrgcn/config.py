@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import EntryPoints, entry_points
 from typing import Literal
 
 from kgrctl.config import TrainingConfig, option
-from kgrctl.errors import UserError, suggest
-
-
-@cache
-def backbones() -> EntryPoints:
-    """The registered backbones, not yet imported."""
-    return entry_points(group="kgrctl.backbones")
+from kgrctl.errors import UserError
+from kgrctl.stage import registered
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +51,7 @@ class PredictorConfig(SharedConfig):
     relation_prediction: float = option(0.25, "ComplEx: weight of predicting the relation.")
 
     def __post_init__(self) -> None:
-        known = backbones().names
-        if self.backbone not in known:
-            advice = suggest(self.backbone, sorted(known))
-            raise UserError(f"No backbone is called {self.backbone!r}. {advice}")
+        registered("kgrctl.backbones", self.backbone)
         if self.backbone == "complex" and self.width % 2:
             raise UserError("ComplEx needs an even --width: half is real and half imaginary.")
         if self.backbone == "compgcn" and self.image[0] < self.kernel_size:

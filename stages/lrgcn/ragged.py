@@ -1,39 +1,12 @@
-"""Lists of unequal lengths, read with exact sizes on a CPU and with fixed shapes on a GPU.
-
-An exact size must be read back from the device, which stalls a GPU. There, every read is padded
-to the most entries that so many lists could hold, and `valid` marks the real ones.
-"""
+"""Lists of unequal lengths, and sampling from them."""
 
 from __future__ import annotations
-
-from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from kgrctl.graph import offsets, ranges
-
-
-def fixed_shapes(device: torch.device) -> bool:
-    return device.type != "cpu"
-
-
-class Entries(NamedTuple):
-    owner: Tensor  # ascending: which of the requested lists holds each entry
-    place: Tensor  # its position among all entries
-    valid: Tensor
-
-
-def spread(starts: Tensor, counts: Tensor, capacity: int | None) -> Entries:
-    """Concatenate `range(start, start + count)`, padded to `capacity` if there is one."""
-    if capacity is None:
-        owner, place = ranges(starts, counts)
-        return Entries(owner, place, torch.ones_like(owner, dtype=torch.bool))
-    ends, slot = counts.cumsum(0), torch.arange(capacity, device=counts.device)
-    owner = torch.searchsorted(ends, slot, right=True).clamp_(max=len(counts) - 1)
-    valid = slot < ends[-1]
-    return Entries(owner, (slot + (starts - ends + counts)[owner]) * valid, valid)
+from kgrctl.graph import offsets
+from kgrctl.sizes import Entries, spread
 
 
 class Lists:
@@ -42,13 +15,8 @@ class Lists:
     def __init__(self, counts: Tensor) -> None:
         self.counts, self.ptr = counts, offsets(counts)
 
-    @cached_property
-    def longest(self) -> int:
-        return int(self.counts.max())
-
     def read(self, lists: Tensor) -> Entries:
-        capacity = len(lists) * self.longest if fixed_shapes(lists.device) else None
-        return spread(self.ptr[lists], self.counts[lists], capacity)
+        return spread(self.ptr[lists], self.counts[lists])
 
     def pick(self, lists: Tensor) -> Tensor:
         """A random entry of each list."""

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kgrctl.config import TrainingConfig, option
-from kgrctl.errors import UserError, suggest
-
-PRUNERS = ("score", "attention", "semantic")
+from kgrctl.errors import UserError
+from kgrctl.stage import registered
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,7 @@ class MokgrConfig(TrainingConfig):
     binary_gate: bool = option(False, "Gate each layer in training (17), and stop early (18).")
     stop_threshold: float | None = option(None, "T (18). Automatic: chosen on validation data.")
 
-    pruners: str = option(",".join(PRUNERS), "The pruning experts, separated by commas.")
+    pruners: str = option("score,attention,semantic", "The pruning experts, separated by commas.")
     top_pruners: int = option(2, "k2: pruning experts chosen per query and layer.", 1)
     pruner_weights: Literal["gated", "equal"] = option(
         "gated", "Equal uses every listed expert, at a fixed weight."
@@ -72,8 +71,8 @@ class MokgrConfig(TrainingConfig):
             raise UserError(
                 f"--min-length ({self.min_length}) cannot exceed --max-length ({self.max_length})."
             )
-        for name in set(self.pruner_names) - set(PRUNERS):
-            raise UserError(f"--pruners: no expert is called {name!r}. {suggest(name, PRUNERS)}")
+        for name in self.pruner_names:
+            registered("kgrctl.pruners", name)
 
     @property
     def pruner_names(self) -> list[str]:

@@ -99,11 +99,14 @@ class Step:
         dropout = previous.new_ones(1, config.width)
         if layer.training and config.dropout:
             dropout = F.dropout(dropout.repeat(MASKS, 1), config.dropout)
+        count = targets.ptr[-1:]
         if self.cell is not None:
             matrices = torch.cat([layer.matrices, self.cell.matrices])
-            update = Update(aggregate, previous, matrices, self.cell.vectors, origin, dropout)
+            update = Update(
+                aggregate, previous, matrices, self.cell.vectors, origin, dropout, count
+            )
             return kernels.gru(update, config.activation), attention
-        update = Update(aggregate, previous, layer.matrices, layer.vectors, origin, dropout)
+        update = Update(aggregate, previous, layer.matrices, layer.vectors, origin, dropout, count)
         if self.described and self.table is not None:
             return kernels.residual(update, self.table, self.described.rows(targets)), attention
         nothing = previous.new_zeros(1, config.width), torch.zeros_like(origin)

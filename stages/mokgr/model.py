@@ -16,13 +16,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.errors import TooLarge
-from kgrctl.kernels import Kernels, Nodes, Summary, View
+from kgrctl.kernels import SPARE, Kernels, Nodes, Summary, View
+from kgrctl.sizes import maybe
+from kgrctl.stage import plugin
 from kgrctl.subgraphs import Subgraphs
 
 from .config import MokgrConfig
 from .gates import BinaryGate, Choice, NoisyTopK
 from .layer import GruCell, Layer, Step
 from .profiles import Census, Profiles
+from .pruners import Candidates
 
 NEW = 2**62  # the origin of a node that has no previous state
 
@@ -60,6 +63,7 @@ class MoKGR(nn.Module):
         self.length_gate = gate(len(config.lengths), config.top_lengths, config.length_temperature)
         pruners = len(config.pruner_names), config.top_pruners, config.pruning_temperature
         self.pruning_gates = nn.ModuleList(gate(*pruners) for _ in range(depth))
+        self.pruners = [plugin("kgrctl.pruners", name) for name in config.pruner_names]
         self.binary_gate = BinaryGate(width, config.stop_threshold) if config.binary_gate else None
 
     def forward(
@@ -86,15 +90,14 @@ class MoKGR(nn.Module):
             parts = kernels, layer, following, self.cell
             step = Step(*parts, view, nodes, sent, relation, described, table)
 
-            new, shares = kernels.expand(view, nodes, active), None
+            new, keepers = kernels.expand(view, nodes, active), None
             if allowed_BN is not None:
-                new = new.take(allowed_BN[new.query, new.entity].nonzero()[:, 0])
+                new, _ = new.where(allowed_BN[new.query, new.entity])
             budget.need(len(nodes) + len(new))
-            if (crowded := new.counts > config.budget(length)).any():  # (24)
+            if maybe(crowded := new.counts > config.budget(length)):  # (24)
                 choice = self.choose_pruners(length, step, summary)
-                new, shares = _union(
-                    new, self.prune(step, new, crowded, config.budget(length)), choice
-                )
+                kept_by = self.prune(step, new, crowded, config.budget(length))
+                new, keepers = _union(new, kept_by, choice)
                 pruning[length] = choice.weights * crowded[:, None]
             nodes, origin = nodes.extend(new, active)  # (23)
             states, _ = step.advance(nodes, origin)  # (14)
@@ -104,25 +107,27 @@ class MoKGR(nn.Module):
 
             if self.binary_gate and self.training:  # (17)
                 factor = self.binary_gate(summary, nodes.counts)
-                states = states * factor.index_select(0, nodes.query)[:, None]
+                states = states * nodes.each(factor[None]).T
                 summary = step.read(nodes, states)
                 budget.keep(len(nodes))
             if length < config.lengths[0]:
                 continue
             if length == config.lengths[0]:  # (3), (4), (16); a query's first row is its subject
-                lengths = self.length_gate(states[nodes.ptr[:-1]], step.asked, with_load=True)
+                first = states.index_select(0, nodes.ptr[:-1].clamp(max=len(nodes) - 1))
+                lengths = self.length_gate(first, step.asked, with_load=True)
             expert, score = length - config.lengths[0], summary.score  # (2)
-            if shares is not None:  # (21); nodes kept earlier have weight 1
-                score = score * F.pad(shares, (len(step.sources), 0), value=1).index_select(
-                    0, origin
-                )
+            if keepers is not None:  # (21); nodes kept earlier have weight 1
+                keepers = F.pad(keepers, (len(step.sources), 0))
+                keepers = keepers.gather(1, origin.expand(len(keepers), -1))
+                shares = (nodes.each(choice.weights.T.float()) * keepers).sum(0)
+                score = score * (shares + (origin < len(step.sources)))
             scored.append((nodes, score, lengths.weights[:, expert] * active))
             if self.binary_gate and not self.training and 2 * length >= len(layers):  # (18)
                 found = self.binary_gate.variation(summary, nodes.counts)
                 variation[length] = found.where(active & lengths.chosen[:, expert], torch.nan)
                 active = active & ~(variation[length] > self.binary_gate.threshold)
             active = active & lengths.chosen[:, expert + 1 :].any(1)
-            if not active.any():
+            if not maybe(active):
                 break
 
         prior_BN = described.prior_BN if described else states.new_zeros(dense)
@@ -139,17 +144,16 @@ class MoKGR(nn.Module):
     @torch.no_grad()
     def prune(self, step: Step, new: Nodes, crowded: Tensor, budget: int) -> Tensor:
         """[experts, M]: the new nodes that each expert would keep. Within budget, that is all."""
-        rows = new.rows_of(crowded)
-        candidates = new.take(rows)
-        states, attention = step.advance(candidates, torch.full_like(rows, NEW))
-        summary = step.read(candidates, states)
+        nodes, rows = new.where(crowded.index_select(0, new.query))
+        states, attention = step.advance(nodes, torch.full_like(rows, NEW))
+        summary = step.read(nodes, states)
         score = summary.score
         if step.described:
-            score = score + step.described.prior_BN[candidates.query, candidates.entity]
-        merit = {"score": score, "attention": attention, "semantic": summary.cosine}
-        values = torch.stack([merit[name] for name in self.config.pruner_names])
-        kept_by = crowded.new_ones(len(values), len(new))
-        return kept_by.index_copy_(1, rows, self.kernels.top(candidates, values, budget))
+            score = score + step.described.prior_BN[nodes.query, nodes.entity]
+        candidates = Candidates(step.view.graph, nodes, states, score, attention, summary.cosine)
+        merit = torch.stack([pruner(candidates).float() for pruner in self.pruners])
+        kept_by = crowded.new_ones(len(merit), len(new) + 1)  # the last column is for padding
+        return kept_by.scatter_(1, rows.expand_as(merit), self.kernels.top(nodes, merit, budget))
 
     def survey(self, world: World) -> World:
         """Add what the current weights make of the entities' profiles."""
@@ -163,22 +167,19 @@ class MoKGR(nn.Module):
 
 
 def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:
-    """(6), (21): the nodes that a chosen expert kept, and the summed weights of their keepers."""
-    kept = (kept_by & choice.chosen.T.index_select(1, new.query)).any(0)
-    (rows,) = kept.nonzero(as_tuple=True)
-    new = new.take(rows)
-    weights = choice.weights.index_select(0, new.query)
-    return new, (weights * kept_by.index_select(1, rows).T).sum(1).float()
+    """(6): the nodes that a chosen expert kept, and which experts kept each."""
+    chosen = choice.chosen.T.gather(1, new.query.expand(len(kept_by), -1))
+    new, rows = new.where((kept_by[:, :-1] & chosen).any(0))
+    return new, kept_by.gather(1, rows.expand(len(kept_by), -1))
 
 
 def _mix(prior_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor:
     """(5): add each layer's weighted scores. Weights are renormalised over the layers that ran."""
-    total = torch.stack([weight for _, _, weight in scored]).sum(0)
-    flat = prior_BN.flatten().clone()
-    for nodes, score, weight in scored:
-        share = (weight / total).float().index_select(0, nodes.query)
-        flat.index_add_(0, nodes.query * prior_BN.shape[1] + nodes.entity, score * share)
-    return flat.view_as(prior_BN)
+    weights = torch.stack([weight for _, _, weight in scored])
+    flat = F.pad(prior_BN.flatten(), (0, SPARE))
+    for (nodes, score, _), share in zip(scored, (weights / weights.sum(0)).float(), strict=True):
+        flat.index_add_(0, nodes.cells(prior_BN.shape[1]), score * nodes.each(share[None])[0])
+    return flat[:-SPARE].view_as(prior_BN)
 
 
 class _Memory:

@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.graph import Graph, offsets, ranges
+from kgrctl.graph import Graph, offsets
 from kgrctl.kernels import Nodes, View
+from kgrctl.sizes import ranges, spread
 
 from .gates import mlp
 
@@ -65,10 +66,25 @@ class Census:
 
     def own_counts(self, relation: Tensor) -> Tensor:
         """[B, U]: each profile's log(1 + count) of each query's relation."""
-        query, place = ranges(self._relation_ptr[relation], self._relation_ptr.diff()[relation])
-        entry = self._by_relation[place]
+        starts = self._relation_ptr[relation]
+        query, place, valid = spread(starts, self._relation_ptr[relation + 1] - starts)
+        entry = self._by_relation.index_select(0, place)
+        cells = query * self.size + self.bags.row.index_select(0, entry)
         counts = self.bags.value.new_zeros(len(relation), self.size)
-        return counts.index_put_((query, self.bags.row[entry]), self.bags.value[entry])
+        counts.view(-1).index_add_(0, cells, self.bags.value.index_select(0, entry) * valid)
+        return counts
+
+
+def _visible_counts(view: View) -> Tensor:
+    """[B, 2, R]: the profiles of each query's subject and answer, less the hidden edges."""
+    graph, ends = view.graph, view.hidden[:, :2].flatten()
+    row, edge, valid = spread(graph.ptr[ends], graph.ptr[ends + 1] - graph.ptr[ends])
+    relation = graph.relation[edge]
+    visible = valid & ~view.hides(row // 2, ends[row], relation, graph.target[edge])
+    counts = torch.zeros(len(ends), graph.loop + 1, device=ends.device)
+    counts.view(-1).index_add_(0, row * (graph.loop + 1) + relation, visible.float())
+    counts[:, -1] = counts[:, :-1].sum(1)
+    return counts.log1p().unflatten(0, (-1, 2))
 
 
 @dataclass(frozen=True)
@@ -103,31 +119,33 @@ class Profiles(nn.Module):
         self.own = nn.Parameter(torch.zeros(kinds, 2))
 
     def encode(self, bags: Bags) -> Tensor:
-        hidden = F.embedding_bag(
+        sums = F.embedding_bag(
             bags.relation, self.first, bags.ptr[:-1], mode="sum", per_sample_weights=bags.value
         )
-        return self.second(F.relu(hidden + self.first_bias))
+        return self._finish(sums)
+
+    def _finish(self, sums: Tensor) -> Tensor:
+        return self.second(F.relu(sums + self.first_bias))
 
     def forward(
         self, census: Census, features: Tensor, view: View, subject: Tensor, relation: Tensor
     ) -> Described:
         """`features` encodes the census. The prior scores every entity, reached or not."""
-        ends, of_subject = None, features[census.profile_N[subject]]
+        ends, of_subject = None, features.index_select(0, census.profile_N[subject])
         if self.training:
-            ends = view.hidden[:, :2]
-            pairs = Nodes(ends.flatten(), 2 * torch.arange(len(ends) + 1, device=ends.device))
-            bags = Bags.count(*view.edges(pairs)[:2], len(pairs), view.graph.loop)
-            edited = self.encode(bags).view(len(ends), 2, -1)
+            ends, visible = view.hidden[:, :2], _visible_counts(view)
+            edited = self._finish(visible @ self.first)
             of_subject = edited[:, 0]
         # Ranking multiplies in float64, for the reason given in `gates`.
-        asking = self.asking(torch.cat([of_subject, self.relation[relation]], 1).double())
+        asking = self.asking(
+            torch.cat([of_subject, self.relation.index_select(0, relation)], 1).double()
+        )
         asking = asking.to(features.dtype) / features.shape[1] ** 0.5
         prior_BU = (asking @ features.T).float() + self._own(relation, census.own_counts(relation))
         prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
         if ends is None:
             return Described(features, prior_BN, census.profile_N, None)
-        asked = bags.value * (bags.relation == relation[bags.row // 2])
-        counts = asked.new_zeros(len(pairs)).index_add_(0, bags.row, asked).view(-1, 2)
+        counts = visible.gather(2, relation[:, None, None].expand(-1, 2, 1))[:, :, 0]
         prior_B2 = (edited * asking[:, None]).sum(2) + self._own(relation, counts)
         # If both ends are one entity, its two rows are equal and may be written only once.
         loops = ends[:, :1] == ends[:, 1:]
@@ -140,5 +158,5 @@ class Profiles(nn.Module):
         )
 
     def _own(self, relation: Tensor, counts: Tensor) -> Tensor:
-        weights = self.own[relation]
+        weights = self.own.index_select(0, relation)
         return weights[:, :1] * counts + weights[:, 1:] * counts.sign()

@@ -32,7 +32,7 @@ class MokgrScorer:
     def __init__(self, model: MoKGR, graph: Graph, world: World) -> None:
         self.model, self.graph = model.eval(), graph
         fitting = world.memory / (graph.entities * (24 + 4 * model.config.width))
-        self.batch_size = int(max(1, min(32 if graph.device.type == "cpu" else 256, fitting)))
+        self.batch_size = int(max(1, min(32 if graph.device.type == "cpu" else 1024, fitting)))
         with torch.no_grad():
             self.world = model.survey(world)
 

@@ -17,6 +17,7 @@ from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
 
+from . import pruners
 from .config import MokgrConfig
 from .gates import imbalance
 from .model import MoKGR, Outcome
@@ -34,12 +35,17 @@ class MokgrTask(Task):
         self.config, self.dataset = config, dataset
         self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
         self.world = world_of(config, dataset, runtime, ppr)
+        ours = all(pruner.__module__ == pruners.__name__ for pruner in self.model.pruners)
+        self.replayable = ours and ppr is None and runtime.kernels.name == "triton"
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
         self.triples = dataset.directed(dataset.train[dataset.worth_asking(config.skip_isolated)])
         self.examples = len(self.triples)
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
-        self.usage: dict[str, Tensor] = {}
+        self.experts = {"length": config.lengths, "pruner": config.pruner_names}
+        self.usage = {
+            k: torch.zeros(len(v), device=runtime.device) for k, v in self.experts.items()
+        }
 
     def loss(self, batch: Tensor) -> Tensor:
         """(10), per query."""
@@ -51,9 +57,9 @@ class MokgrTask(Task):
             if self.config.filtered_loss:
                 query, other = self.dataset.train_answers.lookup(subject, relation)
                 # Written behind autograd's back: a score that the softmax drops has no gradient.
-                outcome.scores.detach()[query, other] -= torch.where(
-                    other == answer[query], 0.0, 1e9
-                )
+                drop = ((other >= 0) & (other != answer[query])) * -1e9
+                cells = query * self.dataset.entities + other.clamp(min=0)
+                outcome.scores.detach().view(-1).index_add_(0, cells, drop)
             task = F.cross_entropy(outcome.scores, answer)  # (7)
         return task + self.balance(outcome).float()
 
@@ -70,7 +76,7 @@ class MokgrTask(Task):
             sums[2 * count :].view(len(layers), -1),
         )
         for kind, amounts in (("length", weights), ("pruner", pruning.sum(0))):
-            self.usage[kind] = self.usage.get(kind, 0) + amounts.detach()
+            self.usage[kind] += amounts.detach()
         importance = imbalance(weights) + imbalance(pruning).sum()
         queries = weights.detach().sum()  # each query's weights sum to 1
         return (
@@ -83,9 +89,10 @@ class MokgrTask(Task):
     def statistics(self) -> dict[str, float]:
         """Each expert's share of its gate's weight."""
         figures: dict[str, float] = {}
-        for kind, names in (("length", self.config.lengths), ("pruner", self.config.pruner_names)):
-            amounts = self.usage.pop(kind, torch.zeros(len(names)))
+        for kind, names in self.experts.items():
+            amounts = self.usage[kind]
             shares = (amounts / amounts.sum().clamp(min=1e-9)).tolist()
+            amounts.zero_()
             figures |= {f"{kind}_{name}": x for name, x in zip(names, shares, strict=True)}
         return figures
 

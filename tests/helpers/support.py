@@ -93,12 +93,12 @@ def dataset_of(train, valid=(), test=(), entities=None, relations=None):
     )
 
 
-def random_dataset(entities=40, relations=3, sizes=(160, 30, 30), seed=0):
+def random_dataset(entities=40, relations=3, sizes=(160, 30, 30), seed=0, device="cpu"):
     """Distinct triples drawn uniformly, so that nothing can be learnt."""
     generator = torch.Generator().manual_seed(seed)
     codes = torch.randperm(entities * relations * entities, generator=generator)[: sum(sizes)]
     triples = torch.stack(torch.unravel_index(codes, (entities, relations, entities)), 1)
-    return dataset_of(*triples.split(sizes), entities, relations)
+    return dataset_of(*triples.to(device).split(sizes), entities, relations)
 
 
 def weights_of(result):

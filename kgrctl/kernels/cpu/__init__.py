@@ -124,7 +124,7 @@ def _update(update: Update, grad: Tensor | None) -> tuple[Arguments, list[Tensor
     """The arguments that both update kernels start with, and the tensors they fill."""
     aggregate, previous, matrices, vectors = update[:4]
     scratch = torch.empty(threads() * updates.SCRATCH, aggregate.shape[1])
-    given = *update, len(aggregate), len(previous), len(update.dropout), scratch
+    given = *update[:-1], len(aggregate), len(previous), len(update.dropout), scratch
     if grad is None:
         out = torch.empty_like(aggregate)
         return (*given, False, out, *[scratch] * 5), [out]

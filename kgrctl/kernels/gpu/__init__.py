@@ -11,7 +11,7 @@ import triton
 from torch import Tensor
 
 from ...graph import Graph
-from ..frontier import Nodes, View
+from ..frontier import SPARE, Nodes, View
 from ..fused import FusedKernels
 from ..spec import Aggregation, Messages, Summary, Update
 from . import dots, edges, readout, updates
@@ -20,13 +20,13 @@ HUB_DEGREE = 64  # a row with more edges gets a program to itself
 OUTER_PARTS = 128
 # For each kernel at width 64: rows in a block, and warps. They were timed on an H100.
 SHAPES = {
-    "mark": (32, 1),
-    "send": (8, 2),
-    "send_back": (8, 4),
+    "mark": (32, 2),
+    "send": (32, 1),
+    "send_back": (16, 2),
     "gru": (64, 4),
-    "gru_back": (64, 8),
+    "gru_back": (32, 4),
     "residual": (64, 4),
-    "residual_back": (64, 8),
+    "residual_back": (32, 4),
 }
 
 
@@ -39,10 +39,11 @@ class TritonKernels(FusedKernels):
         self._factors: dict[tuple[Any, torch.device], Tensor] = {}
 
     def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
-        marks = active_B.new_zeros(kept.queries, view.graph.entities, dtype=torch.int8)
-        self._walk(edges.mark, view, kept, marks)
-        marks[kept.query, kept.entity] = 0
-        return Nodes.marked(marks.view(torch.bool) & active_B[:, None])
+        entities = view.graph.entities
+        marks = active_B.new_zeros(kept.queries * entities + SPARE, dtype=torch.int8)
+        self._walk(edges.mark, view, kept, active_B.view(torch.int8), marks)
+        marks.scatter_(0, kept.cells(entities), 0)
+        return Nodes.marked(marks[:-SPARE].view(torch.bool).view(-1, entities))
 
     def send(
         self, view: View, sources: Nodes, targets: Nodes, sent: Messages, how: Aggregation
@@ -118,7 +119,7 @@ class TritonKernels(FusedKernels):
             return
         graph, (slots, warps) = view.graph, _shape(kernel.__name__, sizes.get("WIDE", 0))
         adjacency = graph.ptr, graph.relation, graph.target, graph.loop, view.hidden, graph.entities
-        where = *self._plan(graph, nodes), rows, nodes.query, nodes.entity
+        where = *self._plan(graph, nodes), nodes.ptr[-1:], nodes.query, nodes.entity
         grid = (min(rows, rows // slots + 4096),)
         kernel[grid](*where, *adjacency, *args, **sizes, SLOTS=slots, num_warps=warps)
 
@@ -136,6 +137,8 @@ class TritonKernels(FusedKernels):
         if nodes not in self._plans:
             place = self._places[graph].index_select(0, nodes.entity)
             key = place.add_(nodes.query.short() & (2**15 // HUB_DEGREE - 1), alpha=HUB_DEGREE)
+            if nodes.padded:
+                key.masked_fill_(~nodes.real, 2**15 - 1)
             self._plans[nodes] = key.argsort(stable=True), (key < 0).sum()
         return self._plans[nodes]
 
@@ -161,7 +164,7 @@ class TritonKernels(FusedKernels):
             return [out]
         grads = [torch.empty_like(aggregate), torch.zeros_like(previous)]
         saved = matrices.new_empty(1 + max(map(max, factors)), rows, width)
-        d_vectors = grad.new_empty(blocks, *vectors.shape)
+        d_vectors = grad.new_zeros(blocks, *vectors.shape)
         outputs = grad, matrices.mT.contiguous(), *grads, saved, d_vectors
         kernel[(blocks,)](*given, *outputs, *extra, True, block, *sizes, num_warps=warps)
         if (kernel, grad.device) not in self._factors:
@@ -169,7 +172,13 @@ class TritonKernels(FusedKernels):
         grid = len(factors), min(blocks, OUTER_PARTS)
         partial = grad.new_empty(*grid, width, width)
         updates.outer[grid](
-            saved, self._factors[kernel, grad.device], rows, partial, *sizes, num_stages=3
+            saved,
+            self._factors[kernel, grad.device],
+            update.count,
+            rows,
+            partial,
+            *sizes,
+            num_stages=3,
         )
         return [*grads, partial.sum(1), d_vectors.sum(0)]
 

@@ -3,6 +3,9 @@
 `order` lists the `hubs` first, then each query's other rows by degree. Such a row is one stretch;
 a hub is cut into `SLOTS` stretches, which are reduced at the end. The forward pass pulls along each
 target's own edges, so it needs no atomics and its sums have a fixed order. Offsets are 64-bit.
+
+An edge leads to an entity, then to its row, then to its state. The loops look two edges ahead, so
+that these three loads overlap.
 """
 
 import triton
@@ -16,8 +19,8 @@ COPIES = tl.constexpr(64)  # relation gradients are spread over this many tables
 @triton.jit
 def _shares(hubs, rows, SLOTS: tl.constexpr):
     """The number of hubs, and of shares of work. Only the device knows them, so programs loop."""
-    count = tl.load(hubs).to(tl.int32)
-    return count, count + tl.cdiv(rows - count, SLOTS)
+    count = tl.load(hubs)
+    return count, (count + tl.cdiv(tl.load(rows) - count, SLOTS)).to(tl.int32)
 
 
 @triton.jit
@@ -25,7 +28,7 @@ def _stretches(share, hubs, order, rows, query, entity, first, SLOTS: tl.constex
     """Each slot's row, query, entity and range of edges, and whether the slot is in use."""
     slot, hub = tl.arange(0, SLOTS), share < hubs
     place = tl.where(hub, share, hubs + (share - hubs) * SLOTS + slot)
-    used = place < rows
+    used = place < tl.load(rows)
     row = tl.load(order + place, used, 0)
     q, e = tl.load(query + row, used, 0), tl.load(entity + row, used, 0)
     start, end = tl.load(first + e, used, 0), tl.load(first + e + 1, used, 0)
@@ -46,11 +49,10 @@ def _hidden_end(hidden, q, e):
 
 @triton.jit
 def _edge(relation, target, edge, end, loop, far, one, other):
-    """Each slot's current edge, and whether it exists and is visible."""
-    present = edge < end
-    r, y = tl.load(relation + edge, present, 0), tl.load(target + edge, present, 0)
+    """An edge's relation and far end. Past a stretch both are -1; if hidden, the far end is."""
+    r, y = tl.load(relation + edge, edge < end, -1), tl.load(target + edge, edge < end, -1)
     hides = (y == far) & ((r == one) | (r == other) | ((one < 0) & (r != loop)))
-    return r, y, present & ~hides
+    return r, tl.where(hides, -1, y)
 
 
 @triton.jit
@@ -69,7 +71,7 @@ def _fold(values):
 @triton.jit(do_not_specialize=["rows", "loop", "entities"])
 def mark(
     order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
-    reached, SLOTS: tl.constexpr,
+    active, reached, SLOTS: tl.constexpr,
 ):  # fmt: skip
     count, shares = _shares(hubs, rows, SLOTS)
     for share in range(tl.program_id(0), shares, tl.num_programs(0)):
@@ -77,9 +79,10 @@ def mark(
             share, count, order, rows, query, entity, first, SLOTS
         )
         far, one, other = _hidden_end(hidden, q, e)
+        end = tl.where(tl.load(active + q) != 0, end, edge)
         for step in range(tl.max((end - edge).to(tl.int32))):
-            _r, y, live = _edge(relation, target, edge + step, end, loop, far, one, other)
-            tl.store(reached + q * entities + y, 1, live)
+            _r, y = _edge(relation, target, edge + step, end, loop, far, one, other)
+            tl.store(reached + q * entities + y, 1, y >= 0)
 
 
 @triton.jit(do_not_specialize=["rows", "loop", "entities"])
@@ -99,10 +102,13 @@ def send(
         result = tl.full([SLOTS, WIDE], float("-inf") if MAX else 0.0, tl.float32)
         ties = tl.zeros([SLOTS, WIDE], tl.float32)
         largest, arrivals = tl.zeros([SLOTS, 1], tl.float32), tl.zeros([SLOTS], tl.float32)
-        for step in range(tl.max((end - edge).to(tl.int32))):
-            back, neighbour, live = _edge(relation, target, edge + step, end, loop, far, one, other)
-            x = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
-            live &= x >= 0
+        back_1, x_1 = _edge(relation, target, edge, end, loop, far, one, other)
+        back_2, near_2 = _edge(relation, target, edge + 1, end, loop, far, one, other)
+        x_1 = tl.load(table + q * entities + x_1, x_1 >= 0, -1)
+        for step in range(2, 2 + tl.max((end - edge).to(tl.int32))):
+            back, x, live, back_1 = back_1, x_1.to(tl.int64), x_1 >= 0, back_2
+            x_1 = tl.load(table + q * entities + near_2, near_2 >= 0, -1)
+            back_2, near_2 = _edge(relation, target, edge + step, end, loop, far, one, other)
             r = tl.where(back == loop, back, tl.where(back < half, back + half, back - half))
             inner = load_rows(keys, x, live, A, NARROW)
             inner += load_rows(context, q * (loop + 1) + r, live, A, NARROW)
@@ -155,13 +161,15 @@ def send_back(
         state, key = load_rows(states, row, write, D, WIDE), load_rows(keys, row, write, A, NARROW)
         d_state, arrived, d_key = tl.zeros_like(state), tl.zeros_like(state), tl.zeros_like(key)
         pending = tl.zeros([SLOTS], tl.int32)  # a mask here breaks Triton 3.6's layout pass
-        for step in range(tl.max((end - edge).to(tl.int32))):
-            r, neighbour, live = _edge(relation, target, edge + step, end, loop, far, one, other)
-            y = tl.load(table + q * entities + neighbour, live, -1).to(tl.int64)
-            live &= y >= 0
+        r_1, y_1 = _edge(relation, target, edge, end, loop, far, one, other)
+        r_2, near_2 = _edge(relation, target, edge + 1, end, loop, far, one, other)
+        y_1 = tl.load(table + q * entities + y_1, y_1 >= 0, -1)
+        for step in range(2, 2 + tl.max((end - edge).to(tl.int32))):
+            r, y, live, r_1 = r_1, y_1.to(tl.int64), y_1 >= 0, r_2
+            y_1 = tl.load(table + q * entities + near_2, near_2 >= 0, -1)
+            r_2, near_2 = _edge(relation, target, edge + step, end, loop, far, one, other)
             pending += live
-            following = tl.load(relation + edge + step + 1, edge + step + 1 < end, -1)
-            flush = (pending > 0) & (following != r)
+            flush = (pending > 0) & (r_1 != r)
             needed, pair = live | flush if MAX else flush, q * (loop + 1) + r
             inner = tl.maximum(key + load_rows(context, pair, needed, A, NARROW), 0.0)
             alpha = _alpha(inner, weights, MAX)

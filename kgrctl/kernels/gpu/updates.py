@@ -25,11 +25,11 @@ def _tanh(x):
 
 
 @triton.jit
-def _block(origin, rows, old, BLOCK: tl.constexpr):
+def _block(origin, count, old, BLOCK: tl.constexpr):
     """The block's rows, their previous rows, and which of each exist."""
     row = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    source = tl.load(origin + row, row < rows, old)
-    return row, row < rows, source, source < old
+    source = tl.load(origin + row, row < count, old)
+    return row, row < count, source, source < old
 
 
 @triton.jit
@@ -37,14 +37,16 @@ def _save(saved, plane, rows, row, live, values, D: tl.constexpr, WIDE: tl.const
     store_rows(saved, plane * rows.to(tl.int64) + row, live, values, D, WIDE)
 
 
-@triton.jit(do_not_specialize=["rows", "old", "masks"])
+@triton.jit(do_not_specialize=["count", "rows", "old", "masks"])
 def gru(
-    aggregate, previous, w, b, origin, dropout, rows, old, masks,
+    aggregate, previous, w, b, origin, dropout, count, rows, old, masks,
     out, flipped, d_aggregate, d_previous, saved, d_b,
     ACTIVATION: tl.constexpr,
     BACKWARD: tl.constexpr, BLOCK: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    row, live, source, is_old = _block(origin, rows, old, BLOCK)
+    if tl.program_id(0).to(tl.int64) * BLOCK >= tl.load(count):
+        return
+    row, live, source, is_old = _block(origin, tl.load(count), old, BLOCK)
     x, before = (
         load_rows(aggregate, row, live, D, WIDE),
         load_rows(previous, source, is_old, D, WIDE),
@@ -93,13 +95,15 @@ def _mean(values, D: tl.constexpr):
     return tl.sum(values, 1, keep_dims=True) / D
 
 
-@triton.jit(do_not_specialize=["rows", "old", "masks"])
+@triton.jit(do_not_specialize=["count", "rows", "old", "masks"])
 def residual(
-    aggregate, previous, w, b, origin, dropout, rows, old, masks,
+    aggregate, previous, w, b, origin, dropout, count, rows, old, masks,
     out, flipped, d_aggregate, d_previous, saved, d_b, features, feature_row, d_features,
     BACKWARD: tl.constexpr, BLOCK: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    row, live, source, is_old = _block(origin, rows, old, BLOCK)
+    if tl.program_id(0).to(tl.int64) * BLOCK >= tl.load(count):
+        return
+    row, live, source, is_old = _block(origin, tl.load(count), old, BLOCK)
     column = tl.arange(0, WIDE)[None, :]
     a, before = (
         load_rows(aggregate, row, live, D, WIDE),
@@ -153,16 +157,17 @@ def residual(
         store_rows(d_aggregate, row, live, (d_a + a * along) / rms, D, WIDE)
 
 
-@triton.jit(do_not_specialize=["rows"])
-def outer(saved, factors, rows, partial, D: tl.constexpr, WIDE: tl.constexpr):
+@triton.jit(do_not_specialize=["count", "rows"])
+def outer(saved, factors, count, rows, partial, D: tl.constexpr, WIDE: tl.constexpr):
     """Program (k, p) sums its share of saved[i].T @ saved[j], where (i, j) = factors[k]."""
     k, part, parts = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
     left = saved + tl.load(factors + 2 * k) * rows * D
     right = saved + tl.load(factors + 2 * k + 1) * rows * D
     product = tl.zeros([WIDE, WIDE], tl.float32)
-    for block in range(part, tl.cdiv(rows, OUTER_BLOCK), parts):
-        row = tl.arange(0, OUTER_BLOCK).to(tl.int64) + block * OUTER_BLOCK
-        x, y = load_rows(left, row, row < rows, D, WIDE), load_rows(right, row, row < rows, D, WIDE)
+    real = tl.load(count)
+    for block in range(part, tl.cdiv(real, OUTER_BLOCK).to(tl.int32), parts):
+        row = tl.arange(0, OUTER_BLOCK).to(tl.int64) + tl.cast(block, tl.int64) * OUTER_BLOCK
+        x, y = load_rows(left, row, row < real, D, WIDE), load_rows(right, row, row < real, D, WIDE)
         product = tl.dot(tl.trans(x), y, product)
     line = tl.arange(0, WIDE)
     store_rows(partial, (k * parts + part) * D + line, line < D, product, D, WIDE)

@@ -20,6 +20,8 @@ class Encoded(NamedTuple):
 class Backbone(nn.Module, ABC):
     """An entity scores the dot product of its vector with `ask(subject, relation)`."""
 
+    replayable = False  # see `Task.replayable`
+
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__()
         self.config = config

@@ -106,6 +106,8 @@ class Convolution(nn.Module):
 
 
 class CompGCN(Backbone):
+    replayable = True
+
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__(config, dataset)
         self.anchors = dataset.degree >= config.anchor_degree

@@ -21,6 +21,8 @@ def _multiply(a: Tensor, b: Tensor, conjugate: int = 1) -> Tensor:
 
 
 class ComplEx(Backbone):
+    replayable = True
+
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__(config, dataset)
         self.entities = nn.Parameter(0.01 * torch.randn(dataset.entities, config.width))

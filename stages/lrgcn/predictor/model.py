@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
+from kgrctl.stage import plugin
 
-from ..config import PredictorConfig, backbones
+from ..config import PredictorConfig
 from ..layers import autocast, in_tiles
 from .backbone import Backbone, Encoded
 from .prior import Prior
@@ -18,7 +19,7 @@ class Predictor(nn.Module):
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__()
         self.config = config
-        self.backbone: Backbone = backbones()[config.backbone].load()(config, dataset)
+        self.backbone: Backbone = plugin("kgrctl.backbones", config.backbone)(config, dataset)
         self.bias = nn.Parameter(torch.zeros(dataset.entities), not config.anchor_degree)
         self.prior = Prior(dataset) if config.prior else None
 

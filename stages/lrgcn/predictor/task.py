@@ -28,6 +28,7 @@ class PredictorTask(Task):
 
     def __init__(self, model: Predictor, dataset: Dataset, precision: str | None) -> None:
         self.model, self.config, self.dataset = model, model.config, dataset
+        self.replayable = model.backbone.replayable
         self.autocast = autocast(precision, dataset.device)
         self.triples = dataset.directed(dataset.train)
         subject, relation, answer = self.triples.unbind(1)

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from kgrctl.graph import offsets
 from kgrctl.kernels import Nodes
+from kgrctl.sizes import padded, spread
 
-from ..ragged import fixed_shapes, segment_max, spread
+from ..ragged import segment_max
 from .paths import Paths
 from .policy import ILLEGAL, Options, Policy, Queries, Walks
 
@@ -27,7 +28,7 @@ class Rollouts(NamedTuple):
 def roll_out(policy: Policy, queries: Queries) -> Rollouts:
     """Rollouts that have taken the same steps share one row of the network.
 
-    With fixed shapes, that holds for the first step only.
+    With padding, that holds for the first step only.
     """
     config, tables, walks = policy.config, policy.tables(), policy.start(queries)
     at = walks.query.repeat_interleave(config.rollouts)  # each rollout's row of `walks`
@@ -43,7 +44,7 @@ def roll_out(policy: Policy, queries: Queries) -> Rollouts:
         if last_step:
             break
         at = torch.arange(len(chosen), device=chosen.device)
-        if not fixed_shapes(chosen.device):
+        if not padded():
             chosen, at = torch.unique(chosen, return_inverse=True)
         walks = _advance(walks, memory, options, chosen)
     results = options.target[chosen], torch.stack(log_p).sum(0), torch.stack(entropy).mean(0)
@@ -56,10 +57,9 @@ def roll_out(policy: Policy, queries: Queries) -> Rollouts:
 def _draw(policy: Policy, options: Options, walks: Walks, at: Tensor) -> Tensor:
     """An option for each rollout, by the Gumbel-max trick. Action dropout overlooks some; if it
     overlooks all, the draw is uniform over the legal ones."""
-    lists = policy.actions.lists
-    counts = lists.counts[walks.entity]
-    capacity = len(at) * lists.longest if fixed_shapes(at.device) else None
-    rollout, option, valid = spread(offsets(counts)[at], counts[at], capacity)
+    counts = policy.actions.lists.counts[walks.entity]
+    rollout, option, valid = spread(offsets(counts)[at], counts[at])
+    option.clamp_(max=len(options.walk) - 1)  # in case padding has cut the options off
     uniform, rate = torch.rand(len(option), device=at.device), policy.config.action_dropout
     # One number serves twice: given that it passes the dropout, it is uniform again.
     gumbel = -(-((uniform - rate) / max(1 - rate, 1e-9)).clamp(1e-20, 1 - 1e-7).log()).log()

@@ -15,6 +15,7 @@ from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
 
 from ..config import WalkerConfig
+from ..predictor.model import PredictorScorer
 from .mined import Mined, read_rules, write_rule_table
 from .paths import Paths, Rules, RuleWeights, rule_keys
 from .policy import Policy, Queries
@@ -72,6 +73,9 @@ class WalkerTask(Task):
         self, config: WalkerConfig, dataset: Dataset, runtime: Runtime, shaper: Scorer | None
     ) -> None:
         self.config, self.shaper = config, shaper
+        self.replayable = shaper is None or (
+            isinstance(shaper, PredictorScorer) and shaper.model.backbone.replayable
+        )
         self.triples = dataset.directed(dataset.train)
         # Refuse rules too long to number before training, rather than after.
         rule_keys(

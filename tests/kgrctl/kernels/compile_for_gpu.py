@@ -46,7 +46,9 @@ def main(width):
     states, key, score = leaves((rows, width), (5, width), (width,))
     sent = Messages(states, *leaves((rows, 5), (1, 3, 5), (5,), (3, width), (3, width)))
     weights, origin = leaves((7, width, width), (7, width)), torch.arange(rows)
-    gru = Update(states, states, weights[0], weights[1][:4], origin, torch.ones(1, width))
+    gru = Update(
+        states, states, weights[0], weights[1][:4], origin, torch.ones(1, width), origin[-1:]
+    )
     residual = gru._replace(matrices=weights[0][:6], vectors=weights[1])
     kernels.expand(view, nodes, torch.tensor([True]))
     kernels.top(nodes, torch.zeros(3, rows), 2)

@@ -61,7 +61,7 @@ def leaves(device, *shapes):
 
 
 def assert_agree(backend, run, inputs):
-    """`run(kernels)` gives a tuple of tensors. Tensor cores round products to TF32."""
+    """`run(kernels)` gives a tuple of tensors. Tensor cores round factors to bfloat16."""
     tested, device = backend
     results = []
     for implementation in (SPEC, tested):
@@ -71,7 +71,7 @@ def assert_agree(backend, run, inputs):
         results.append([*outputs, *torch.autograd.grad(loss, inputs)])
     for expected, found in zip(*results, strict=True):
         assert found.shape == expected.shape
-        tolerance = 3e-2 if device.type == "cuda" else 1e-5
+        tolerance = 8e-2 if device.type == "cuda" else 1e-5
         assert (found - expected).norm() <= tolerance * (expected.norm() + 1e-2)
 
 
@@ -122,7 +122,7 @@ def update_of(device, rows, width, matrices, vectors):
     shapes = (rows, width), (40, width), (matrices, width, width), (vectors, width)
     tensors = leaves(device, *shapes)
     tensors[2].data /= width**0.5
-    return Update(*tensors, origin.to(device), dropout.to(device))
+    return Update(*tensors, origin.to(device), dropout.to(device), torch.tensor([rows]).to(device))
 
 
 @pytest.mark.parametrize("activation", ["identity", "relu", "tanh"])
@@ -137,7 +137,9 @@ def test_the_specified_gru_is_torchs():
     matrices = torch.cat([torch.eye(6), cell.weight_ih, cell.weight_hh]).view(7, 6, 6).mT
     given, carried = cell.bias_ih.view(3, 6), cell.bias_hh.view(3, 6)
     vectors = torch.cat([given[:2] + carried[:2], given[2:], carried[2:]])
-    update = Update(x, before, matrices, vectors, torch.arange(5), torch.ones(1, 6))
+    update = Update(
+        x, before, matrices, vectors, torch.arange(5), torch.ones(1, 6), torch.tensor([5])
+    )
     torch.testing.assert_close(SPEC.gru(update, "identity"), cell(x, before))
 
 

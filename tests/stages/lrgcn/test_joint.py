@@ -5,19 +5,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import dataset_of, random_dataset
-from torch.utils._python_dispatch import TorchDispatchMode
+from support import dataset_of
 
-from kgrctl.runtime import Runtime
-from kgrctl_stages.lrgcn import ragged
-from kgrctl_stages.lrgcn.config import JointConfig, PredictorConfig, WalkerConfig
+from kgrctl_stages.lrgcn.config import JointConfig, PredictorConfig
 from kgrctl_stages.lrgcn.joint.evidence import VirtualFacts
 from kgrctl_stages.lrgcn.joint.task import Joint, JointTask, m_step
 from kgrctl_stages.lrgcn.predictor.model import Predictor, PredictorScorer
-from kgrctl_stages.lrgcn.walker import search
 from kgrctl_stages.lrgcn.walker.mined import Mined
 from kgrctl_stages.lrgcn.walker.paths import Paths, Rules
-from kgrctl_stages.lrgcn.walker.task import WalkerTask
 
 # Triple 0 asks (0, r3, 3). Of two chains by r0, r1, r2, 0-1-2-3 answers it and 0-1-4-5 does not.
 DATASET = dataset_of(
@@ -128,50 +123,3 @@ def test_the_m_step_by_hand(form, expected):
     evidence = [0, 0, 1], [1.0, 0.2, 0.9], [0.4] * 3, [True, True, False], [False, True, False]
     m_step(weights, *map(torch.tensor, evidence), config=JointConfig(m_step=form))
     assert weights.tolist() == pytest.approx([expected, 0.3])
-
-
-class Trace(TorchDispatchMode):
-    """Lists every operation with the shapes of its inputs."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        masks = args[1] if operation.__name__.startswith(("index.", "index_put")) else ()
-        assert not any(mask is not None and mask.dtype == torch.bool for mask in masks)
-        assert torch.Tag.data_dependent_output not in operation.tags, operation
-        assert torch.Tag.dynamic_output_shape not in operation.tags or masks, operation
-        self.operations.append((operation, [a.shape for a in args if torch.is_tensor(a)]))
-        return operation(*args, **kwargs or {})
-
-
-def tasks_for(loss, dataset):
-    torch.manual_seed(0)
-    model = Predictor(PredictorConfig(width=8, loss=loss, anchor_degree=4), dataset)
-    config = WalkerConfig(width=16, precision="float32")
-    walker = WalkerTask(config, dataset, Runtime.choose(0, "torch"), PredictorScorer(model))
-    found = Mined.mine(walker.model)
-    return walker, JointTask(JointConfig(precision="float32"), model, dataset, found)
-
-
-@pytest.mark.parametrize("loss", ["bce", "softmax"])
-def test_gpu_steps_have_fixed_shapes_and_read_nothing_back(loss, monkeypatch):
-    walker, joint = tasks_for(loss, random_dataset(entities=20, sizes=(50, 9, 9)))
-    joint.model.train()
-    torch.manual_seed(0)
-    exact = joint.loss(torch.arange(6))
-    for module in (ragged, search):
-        monkeypatch.setattr(module, "fixed_shapes", lambda _: True)
-    torch.manual_seed(0)
-    torch.testing.assert_close(joint.loss(torch.arange(6)), exact)
-    for task in (walker, joint):
-        task.model.train()
-        task.loss(torch.arange(6))  # capacities are read once
-        traces = Trace(), Trace()
-        for start, trace in enumerate(traces):
-            task.model.zero_grad()
-            with trace:
-                task.loss(torch.arange(6) + 6 * start).backward()
-                task.after_backward()
-        assert traces[0].operations == traces[1].operations
