@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -72,6 +73,20 @@ def score(scorer: Callable[[Tensor, Tensor], Tensor], subject: Tensor, relation:
             raise TooLarge from None
     halves = zip(subject.tensor_split(2), relation.tensor_split(2), strict=True)
     return torch.cat([score(scorer, *half) for half in halves])
+
+
+def relation_rows(model: Artifact, dataset: Dataset) -> list[int]:
+    """The model's row for the graph's directed relations and its self-loop, by name."""
+    known = pl.read_ipc(model.input("data").path / "relations.arrow")["name"].to_list()
+    wanted = dataset.relation_names["name"].to_list()
+    place = {name: row for row, name in enumerate(known)}
+    if unknown := [name for name in wanted if name not in place]:
+        raise UserError(
+            f"The model does not know {len(unknown)} of this graph's relations, such as "
+            f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them."
+        )
+    stored = [place[name] for name in wanted]
+    return [*stored, *(row + len(known) for row in stored), 2 * len(known)]
 
 
 def read_curve(model: Artifact) -> Curve:

@@ -151,6 +151,20 @@ class FusedKernels(Kernels, ABC):
         """`top` on int32 values, by bisecting for each query's k-th largest."""
 
 
+def blank_gradients(sent: Messages, copies: int) -> Messages:
+    """What `send_back` fills. Tables that all queries add to come in several copies."""
+    tables = [
+        torch.zeros_like(t) if t.dim() == 3 else t.new_zeros(copies, *t.shape) for t in sent[2:]
+    ]
+    return Messages(torch.empty_like(sent.states), torch.empty_like(sent.keys), *tables)
+
+
+def summed_gradients(sent: Messages, found: Messages) -> Messages:
+    return Messages(
+        *(g.sum(0) if g.dim() > t.dim() else g for t, g in zip(sent, found, strict=True))
+    )
+
+
 def _node_update(run: Pass, *inputs: Tensor) -> Tensor:
     def back(saved: list[Tensor], _: object, grads: list[Tensor]) -> Sequence[Tensor]:
         return run(saved, grads[0])

@@ -23,8 +23,12 @@ class Messages(NamedTuple):
     keys: Tensor  # [M, A]
     context: Tensor  # [B, R, A]
     attention: Tensor  # [A]
-    scale: Tensor  # [R, D]
-    shift: Tensor  # [R, D]
+    scale: Tensor  # [R, D], or [B, R, D] if each query has its own
+    shift: Tensor  # likewise
+
+    @property
+    def per_query(self) -> bool:
+        return self.scale.dim() == 3
 
 
 class Update(NamedTuple):
@@ -36,7 +40,7 @@ class Update(NamedTuple):
     vectors: Tensor  # [V, D]
     origin: Tensor  # [M] distinct rows of `previous`; P or more means a new node, at zero
     dropout: Tensor  # [T, D] multipliers; row i takes dropout[i % T]
-    count: Tensor  # [1] the rows that are not padding
+    real: Tensor  # [1] the rows that are not padding
 
 
 class Summary(NamedTuple):
@@ -68,9 +72,8 @@ class Kernels:
         """Each target's aggregate [M, D] and largest alpha [M]; both are 0 if nothing arrives."""
         x, relation, y = self.links(view, sources, targets)
         alpha_E = self.attend(sent, sources.query[x], x, relation)
-        message_ED = alpha_E[:, None] * (
-            sent.states[x] * sent.scale[relation] + sent.shift[relation]
-        )
+        kind = (sources.query[x], relation) if sent.per_query else relation
+        message_ED = alpha_E[:, None] * (sent.states[x] * sent.scale[kind] + sent.shift[kind])
         strongest = self.reduce(alpha_E.detach()[:, None], y, len(targets), "max")
         return self.reduce(message_ED, y, len(targets), how), strongest[:, 0]
 

@@ -12,26 +12,27 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from ..errors import UserError
 from ..scoring import read_tensors, write_tensors
 from ..store.workspace import replace_file
 from .schedule import State
+from .update import Update
 
 Weights = dict[str, Tensor]
 
 
-def save(path: Path, state: State, model: nn.Module, optimizer: Optimizer, **more: Weights) -> None:
-    groups = {"model": model.state_dict(), **more}
-    groups |= {f"optimizer-{i}": slots for i, slots in optimizer.state_dict()["state"].items()}
+def save(path: Path, model: nn.Module, update: Update, state: State, best: Weights) -> None:
+    groups = {"model": model.state_dict(), "best": best}
+    groups |= {"mean": update.mean, "momentum": update.momentum}
+    groups |= {f"optimizer-{i}": slots for i, slots in update.adam.state_dict()["state"].items()}
     tensors = {f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()}
     tensors["state"] = torch.tensor(list(json.dumps(asdict(state)).encode()), dtype=torch.uint8)
     replace_file(path, lambda partial: write_tensors(partial, tensors))
 
 
-def restore(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[State, dict[str, Weights]]:
-    """Load the model and optimiser in place; return the state and the other saved weights."""
+def restore(path: Path, model: nn.Module, update: Update) -> tuple[State, Weights]:
+    """Load the model and the optimiser in place; return the state and the best weights."""
     groups: dict[str, Weights] = {}
     try:
         tensors = read_tensors(path)
@@ -40,12 +41,16 @@ def restore(path: Path, model: nn.Module, optimizer: Optimizer) -> tuple[State, 
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = tensor
         model.load_state_dict(groups.pop("model"))
+        for group, named in (("mean", update.mean), ("momentum", update.momentum)):
+            for name, tensor in named.items():
+                tensor.copy_(groups[group][name])
     except (OSError, KeyError, ValueError, TypeError, RuntimeError):
         raise UserError(f"The checkpoint {path} is damaged. Add --force to start over.") from None
     numbered = [group for group in groups if group.startswith("optimizer-")]
     slots = {int(group.removeprefix("optimizer-")): groups.pop(group) for group in numbered}
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": slots})
-    return state, groups
+    fresh = update.adam.state_dict()
+    update.adam.load_state_dict(fresh | {"state": fresh["state"] | slots})
+    return state, groups.get("best", {})
 
 
 @contextmanager

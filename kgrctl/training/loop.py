@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 import torch
 from loguru import logger
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..calibration import CANDIDATES, Curve
 from ..dataset import Dataset
@@ -25,6 +25,7 @@ from . import checkpoint
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
+from .update import Update
 
 VALIDATION_SHARE = 0.06  # of the training time
 SMALLEST_SAMPLE, CALIBRATION_SAMPLE = 100, 10_000
@@ -51,22 +52,10 @@ class _Run:
                 f"{task.examples} training queries are too few for {team.size()} processes."
             )
         self.schedule = Schedule(job.config, steps)
-        self.parameters = [p for p in task.model.parameters() if p.requires_grad]
-        self.optimizer = torch.optim.Adam(
-            self.parameters,
-            betas=(0.9, self.config.beta2),
-            weight_decay=self.config.weight_decay,
-            decoupled_weight_decay=self.config.optimizer == "adamw",
-            fused=True,
-        )
-        self.state = State()
+        self.update, self.state = Update(job.config, task), State()
         self.best: checkpoint.Weights = {}
-        # The running mean of the weights, if they are averaged.
-        self.mean = {
-            str(i): p.detach().clone() for i, p in enumerate(self.parameters) if self.config.average
-        }
         on_one_gpu = dataset.device.type == "cuda" and team.size() == 1
-        self.replay = Replay(task, self.parameters) if on_one_gpu and task.replayable else None
+        self.replay = Replay(task, self.update) if on_one_gpu and task.replayable else None
         self.batches: dict[int, tuple[Tensor, ...]] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
         self.valid = dataset.shuffled_valid()
@@ -74,10 +63,9 @@ class _Run:
     def train(self) -> Values:
         self.warm_up()
         if self.job.checkpoint.exists():
-            restored = checkpoint.restore(self.job.checkpoint, self.task.model, self.optimizer)
-            self.state, groups = restored
-            self.best = groups.get("best", {})
-            self.mean = {name: groups["mean"][name].to(t.device) for name, t in self.mean.items()}
+            self.state, self.best = checkpoint.restore(
+                self.job.checkpoint, self.task.model, self.update
+            )
             logger.info("Resuming after {:.0f} s and {} steps", self.state.seconds, self.state.step)
         try:
             self.loop()
@@ -144,30 +132,22 @@ class _Run:
         state, batch = self.state, self.batch()
         if not self.task.model.training:
             self.task.model.train()
-        self.optimizer.param_groups[0]["lr"] = self.schedule.learning_rate(state)
+        self.update.prepare(self.schedule.learning_rate(state), state.step)
         most = len(batch) // team.size()
         if state.step % REGROUP_STEPS == 0:
             state.pieces = max(1, state.pieces // 2)
-        while (loss := self.differentiate(batch, min(state.pieces, most))) is None:
+        while (loss := self.attempt(batch, min(state.pieces, most))) is None:
             if state.pieces >= most:
                 raise TooLarge
             state.pieces *= 2
-        team.pool_gradients(self.parameters)
-        if self.config.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
-        self.optimizer.step()
-        if self.mean:
-            with torch.no_grad():
-                rate = 1 / (1 + self.config.average * state.step)
-                torch._foreach_lerp_(list(self.mean.values()), list(self.parameters), rate)
         self.loss_sum += loss
         self.loss_steps += 1
         state.step, state.queries = state.step + 1, state.queries + len(batch)
         if state.step % LOSS_CHECK_STEPS == 0:
             self.mean_loss()
 
-    def differentiate(self, batch: Tensor, pieces: int) -> Tensor | None:
-        """Accumulate this rank's gradients and return its loss; None if a piece did not fit."""
+    def attempt(self, batch: Tensor, pieces: int) -> Tensor | None:
+        """Update the weights and return this rank's loss; None if a piece did not fit."""
         seed, total = self.seed(1 + team.rank(), self.state.step), torch.zeros_like(self.loss_sum)
         try:
             if self.replay and pieces == 1:
@@ -175,7 +155,7 @@ class _Run:
             if self.replay:
                 self.replay.forget()
             (torch.cuda if batch.is_cuda else torch.default_generator).manual_seed(seed)
-            self.optimizer.zero_grad()
+            self.task.model.zero_grad()
             for piece in team.share(batch).tensor_split(pieces):
                 loss = self.task.loss(piece) * (len(piece) / len(batch))
                 loss.backward()
@@ -187,6 +167,8 @@ class _Run:
             if team.size() > 1:  # the other ranks do not know, and cannot start again with us
                 raise TooLarge from None
             return None
+        team.pool_gradients(self.update.parameters)
+        self.update()
         return total
 
     def mean_loss(self) -> float:
@@ -220,9 +202,9 @@ class _Run:
             affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
             state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
         start = clock()
-        self.swap_mean()
+        self.update.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
-        self.swap_mean()
+        self.update.swap_mean()
         (took,) = team.largest(clock() - start)
         state.validation_seconds += took
         state.reserve = 1.3 * took * (2 + self.task.tuning_passes)  # calibration is one more
@@ -238,10 +220,6 @@ class _Run:
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
 
-    def swap_mean(self) -> None:
-        for name, parameter in zip(self.mean, self.parameters, strict=False):
-            self.mean[name], parameter.data = parameter.data, self.mean[name]
-
     def snapshot(self) -> checkpoint.Weights:
         return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}
 
@@ -249,12 +227,7 @@ class _Run:
         self.mean_loss()
         if team.rank() == 0:
             checkpoint.save(
-                self.job.checkpoint,
-                self.state,
-                self.task.model,
-                self.optimizer,
-                best=self.best,
-                mean=self.mean,
+                self.job.checkpoint, self.task.model, self.update, self.state, self.best
             )
 
     def write(self) -> Values:

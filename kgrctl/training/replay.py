@@ -1,4 +1,4 @@
-"""Record a task's forward and backward pass as a CUDA graph, and replay it.
+"""Record a training step as CUDA graphs, and replay them.
 
 A step launches thousands of small kernels, and launching them takes longer than running them.
 """
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..sizes import Capacities
 from .task import Task
+from .update import Update
 
 
 class _Recording(NamedTuple):
@@ -25,13 +26,13 @@ class _Recording(NamedTuple):
 
 
 class Replay:
-    def __init__(self, task: Task, parameters: list[torch.nn.Parameter]) -> None:
-        self.task, self.parameters = task, parameters
+    def __init__(self, task: Task, update: Update) -> None:
+        self.task, self.update, self.parameters = task, update, update.parameters
         self.capacities, self.stream = Capacities(), torch.cuda.Stream()
         self.recordings: dict[int, _Recording] = {}  # by batch size; they share their memory
 
     def __call__(self, batch: Tensor, seed: int) -> Tensor:
-        """Set the gradients and return the loss."""
+        """Update the weights and return the loss."""
         while True:
             if len(batch) not in self.recordings:
                 self.record(batch, seed)
@@ -41,16 +42,13 @@ class Replay:
             recording.passes.replay()
             if not recording.overflow:
                 recording.after.replay()
-                for parameter, gradient in zip(self.parameters, recording.gradients, strict=True):
-                    parameter.grad = gradient
                 return recording.loss
             del recording
             self.forget()
 
     def forget(self) -> None:
         self.recordings.clear()
-        for parameter in self.parameters:
-            parameter.grad = None
+        self.task.model.zero_grad()
 
     def record(self, batch: Tensor, seed: int) -> None:
         """A rehearsal, with the same noise, makes room for this batch."""
@@ -66,7 +64,9 @@ class Replay:
             overflow = torch.stack([batch.new_zeros((), dtype=torch.bool), *overflows]).any()
         with torch.cuda.graph(after, passes.pool(), self.stream):
             self.task.after_backward()
-            loss = loss.clone()
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                parameter.grad = gradient
+            self.update()
         self.recordings[len(batch)] = _Recording(passes, after, batch, overflow, loss, gradients)
 
     def differentiate(self, batch: Tensor) -> tuple[Tensor, list[Tensor | None]]:

@@ -21,6 +21,7 @@ class Task(ABC):
     # Whether a GPU may record a step and replay it. `loss` and `after_backward` must then take all
     # their sizes from `kgrctl.sizes`, read nothing back, and keep all their state in tensors.
     replayable = False
+    muon = 0.0  # the rate of orthogonalised steps for `matrices`, relative to Adam's
     tuning_passes = 0  # how many validations `tune` may run
 
     @abstractmethod
@@ -33,6 +34,10 @@ class Task(ABC):
     @abstractmethod
     def scorer(self) -> Scorer:
         """The model as it is now. It is in evaluation mode and without gradients."""
+
+    def matrices(self) -> list[nn.Parameter]:
+        """Hidden weights whose last two axes are a linear map."""
+        return []
 
     def after_backward(self) -> None:  # noqa: B027
         """Update whatever is not learnt by gradient."""

@@ -8,7 +8,7 @@ from .presets import preset
 stage = Stage(
     name="train-mokgr",
     help="Train MoKGR, a path reasoner with mixtures of length and pruning experts.",
-    version=1,
+    version=2,
     config=MokgrConfig,
     run=f"{__name__}.task:train",
     kind="model",

@@ -20,11 +20,18 @@ class MokgrConfig(TrainingConfig):
     width: int = option(32, "Hidden width D.", 2, 128)
     attention_width: int = option(5, "Inner width of the attention (13).", 1, 32)
     message: Literal["affine", "additive"] = option("affine", "h * m_r + w_r, or h + w_r (12).")
+    query_rank: int = option(
+        8, "Ways in which a relation's message may vary with the query's; 0 is none.", high=256
+    )
     aggregation: Literal["sum", "mean", "max"] = option("sum", "How messages combine (14).")
     update: Literal["residual", "gru"] = option("residual", "The node update.")
     activation: Literal["identity", "relu", "tanh"] = option("relu", "Applied before the GRU.")
     dropout: float = option(0.0, "Dropout in the node update.", high=0.95)
     profiles: bool = option(True, "Describe entities by their counts of each relation.")
+    deep_profiles: bool = option(True, "Encode profiles with normalisation and a residual block.")
+    muon: float = option(
+        0.7, "Step hidden matrices by Muon, at this multiple of --lr; 0 leaves them to Adam."
+    )
 
     max_length: int = option(5, "L: the longest path, and the number of layers.", 1, 32)
     min_length: int = option(2, "L_min: the shortest length expert.", 1)

@@ -43,6 +43,10 @@ class Layer(nn.Module):
             self.relation.data *= 0.5
         else:
             self.register_buffer("scale", torch.ones(kinds, width), persistent=False)
+        if rank := config.query_rank:
+            self.mix = nn.Parameter(torch.randn(kinds, rank) / rank**0.5)
+            self.basis = nn.Parameter(0.1 * torch.randn(kinds, 2, rank, width))
+            self.pair_key = uniform(width, narrow, fan_in=width // 4 + 1)
         self.key = uniform(narrow, width, fan_in=width)  # W_s
         self.edge_key = nn.Linear(width, narrow, bias=False)  # W_r
         self.query_key = nn.Linear(width, narrow)  # W_q and b
@@ -61,7 +65,19 @@ class Layer(nn.Module):
         """(12), (13). Attention is two small tables: `keys` by node, and one by relation pair."""
         asked = self.query_key(self.relation).index_select(0, relation)
         context = self.edge_key(self.relation) + asked[:, None]
-        return Messages(states, keys, context, self.attention, self.scale, self.relation)
+        if not self.config.query_rank:
+            return Messages(states, keys, context, self.attention, self.scale, self.relation)
+        # Ranking multiplies in float64, for the reason given in `gates`.
+        wide = torch.float32 if self.training else torch.float64
+        pairs = self.relation.index_select(0, relation)[:, :, None] * self.pair_key
+        context = context + (self.relation.to(wide) @ pairs.to(wide)).float()
+        mix = F.pad(self.mix.index_select(0, relation), (1, 0), value=1).to(wide)
+        shared = torch.stack([self.scale, self.relation])[:, None]
+        bases = torch.cat([shared, self.basis.permute(1, 2, 0, 3)], 1).to(wide)
+        scale, shift = (
+            (mix @ basis.flatten(1)).float().view(-1, *self.scale.shape) for basis in bases
+        )
+        return Messages(states, keys, context, self.attention, scale, shift)
 
 
 @dataclass

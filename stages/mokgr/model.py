@@ -59,7 +59,7 @@ class MoKGR(nn.Module):
         self.layers = nn.ModuleList(Layer(config, kinds) for _ in range(depth))
         self.cell = GruCell(width) if config.update == "gru" else None
         self.start = nn.Embedding(kinds, width) if config.message == "affine" else None
-        self.profiles = Profiles(kinds, width) if config.profiles else None
+        self.profiles = Profiles(kinds, width, config.deep_profiles) if config.profiles else None
         self.length_gate = gate(len(config.lengths), config.top_lengths, config.length_temperature)
         pruners = len(config.pruner_names), config.top_pruners, config.pruning_temperature
         self.pruning_gates = nn.ModuleList(gate(*pruners) for _ in range(depth))
@@ -71,7 +71,10 @@ class MoKGR(nn.Module):
     ) -> Outcome:
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
         dense = len(subject), view.graph.entities
-        budget = _Memory(world.memory, config.width, math.prod(dense), subject.is_cuda)
+        # Each query has scores, and tables with a row for each relation at each layer.
+        row = 8 * config.attention_width + 16 * config.width * bool(config.query_rank)
+        own = 24 * dense[1] + row * len(layers[0].relation) * (len(layers) if self.training else 2)
+        budget = _Memory(world.memory - dense[0] * own, config.width, subject.is_cuda)
         described = None
         if self.profiles:
             described = self.profiles(world.census, world.features, view, subject, relation)
@@ -185,9 +188,9 @@ def _mix(prior_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor
 class _Memory:
     """Estimates a batch's bytes before they are allocated: a CPU gives no warning."""
 
-    def __init__(self, limit: float, width: int, scores: int, on_gpu: bool) -> None:
-        self.backward = 5 if on_gpu else 1  # the GPU's backward pass writes out its factors
-        self.left, self.row = limit - 24 * scores, 8 * width + 80  # a row: two states, and indices
+    def __init__(self, limit: float, width: int, on_gpu: bool) -> None:
+        self.backward = 3 if on_gpu else 1  # the GPU's backward pass writes out its factors
+        self.left, self.row = limit, 8 * width + 80  # a row: two states, and indices
         self.need(0)
 
     def need(self, rows: int) -> None:

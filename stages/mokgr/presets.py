@@ -34,6 +34,8 @@ PAPER = {
 PAPER_MODEL: Values = {
     "message": "additive",
     "update": "gru",
+    "query_rank": 0,
+    "muon": 0,
     "profiles": False,
     "filtered_loss": False,
     "skip_isolated": False,

@@ -108,12 +108,13 @@ class Described:
 
 
 class Profiles(nn.Module):
-    def __init__(self, kinds: int, width: int) -> None:
+    def __init__(self, kinds: int, width: int, deep: bool) -> None:
         super().__init__()
         hidden, features = 4 * width, 2 * width
         self.first = nn.Parameter(torch.randn(kinds, hidden) * 0.2)
         self.first_bias = nn.Parameter(torch.zeros(hidden))
         self.second = nn.Linear(hidden, features)
+        self.deeper = mlp(features, hidden, features) if deep else None
         self.relation = nn.Parameter(torch.randn(kinds, features) * 0.5)
         self.asking = mlp(2 * features, hidden, features).double()
         self.own = nn.Parameter(torch.zeros(kinds, 2))
@@ -125,7 +126,11 @@ class Profiles(nn.Module):
         return self._finish(sums)
 
     def _finish(self, sums: Tensor) -> Tensor:
-        return self.second(F.relu(sums + self.first_bias))
+        hidden = sums + self.first_bias
+        if self.deeper is None:
+            return self.second(F.relu(hidden))
+        features = self.second(F.relu(F.layer_norm(hidden, hidden.shape[-1:])))
+        return features + self.deeper(F.layer_norm(features, features.shape[-1:]))
 
     def forward(
         self, census: Census, features: Tensor, view: View, subject: Tensor, relation: Tensor

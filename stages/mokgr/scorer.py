@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 
-import polars as pl
 import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.errors import UserError
 from kgrctl.graph import Graph
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, Explanation, read_tensors
+from kgrctl.scoring import WEIGHTS, Explanation, read_tensors, relation_rows
 from kgrctl.store import Artifact
 from kgrctl.subgraphs import Subgraphs
 
@@ -24,8 +22,10 @@ from .profiles import Census
 
 # The weights that have a row for each directed relation, and one for the self-loop.
 BY_RELATION = re.compile(
-    r"start\.weight|layers\.\d+\.(relation|scale)|profiles\.(first|relation|own)"
+    r"start\.weight|layers\.\d+\.(relation|scale|mix|basis)|profiles\.(first|relation|own)"
 )
+# What the options that came with version 2 of the stage were in a model of version 1.
+VERSION_1 = {"query_rank": 0, "deep_profiles": False, "muon": 0}
 
 
 class MokgrScorer:
@@ -66,9 +66,8 @@ def world_of(
 
 
 def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    config, weights = MokgrConfig.of(artifact.config), read_tensors(artifact.path / WEIGHTS)
-    known = pl.read_ipc(artifact.input("data").path / "relations.arrow")["name"]
-    rows = _rows(known.to_list(), dataset.relation_names["name"].to_list())
+    config = MokgrConfig.of(VERSION_1 | artifact.config)
+    weights, rows = read_tensors(artifact.path / WEIGHTS), relation_rows(artifact, dataset)
     model = MoKGR(config, dataset.relations, runtime.kernels)
     model.load_state_dict(
         {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights.items()}
@@ -76,15 +75,3 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
     ppr = artifact.input("ppr") if "ppr" in artifact.inputs else None
     world = world_of(config, dataset, runtime, ppr)
     return MokgrScorer(model.to(runtime.device), dataset.graph, world)
-
-
-def _rows(known: list[str], wanted: list[str]) -> list[int]:
-    """The model's row for each of the graph's directed relations, matched by name."""
-    place = {name: row for row, name in enumerate(known)}
-    if unknown := [name for name in wanted if name not in place]:
-        raise UserError(
-            f"The model does not know {len(unknown)} of this graph's relations, such as "
-            f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them."
-        )
-    stored = [place[name] for name in wanted]
-    return [*stored, *(row + len(known) for row in stored), 2 * len(known)]

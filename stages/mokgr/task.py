@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
 from kgrctl.distributed import team
@@ -23,6 +24,7 @@ from .gates import imbalance
 from .model import MoKGR, Outcome
 from .scorer import MokgrScorer, world_of
 
+MATRICES = re.compile(r"matrices|(describe|second|asking\.\d|deeper\.\d)\.weight")
 STOP_SHARES = (0.1, 0.3, 0.6)  # thresholds are tried that would stop these shares of the tests
 
 
@@ -32,7 +34,7 @@ class MokgrTask(Task):
     def __init__(
         self, config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None = None
     ) -> None:
-        self.config, self.dataset = config, dataset
+        self.config, self.dataset, self.muon = config, dataset, config.muon
         self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
         self.world = world_of(config, dataset, runtime, ppr)
         ours = all(pruner.__module__ == pruners.__name__ for pruner in self.model.pruners)
@@ -82,6 +84,9 @@ class MokgrTask(Task):
         return (
             config.importance_weight * importance + config.load_weight * imbalance(load)
         ) / queries
+
+    def matrices(self) -> list[nn.Parameter]:
+        return [p for name, p in self.model.named_parameters() if MATRICES.search(name)]
 
     def scorer(self) -> MokgrScorer:
         return MokgrScorer(self.model, self.dataset.graph, self.world)

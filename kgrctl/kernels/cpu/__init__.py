@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...graph import offsets
 from ..frontier import Nodes, View
-from ..fused import FusedKernels
+from ..fused import FusedKernels, blank_gradients, summed_gradients
 from ..spec import Aggregation, Messages, Summary, Update
 from . import dots, edges, readout, updates
 from .launch import threads
@@ -51,12 +51,10 @@ class NumbaKernels(FusedKernels):
         grad: Tensor,
         peak: Tensor | None,
     ) -> Messages:
-        own = torch.empty_like(sent.states), torch.empty_like(sent.keys)
-        context, shared = torch.zeros_like(sent.context), [_per_thread(t) for t in sent[3:]]
+        found = blank_gradients(sent, threads())
         maxima = (False, grad) if peak is None else (True, peak)
-        outputs = *own, context, *shared
-        edges.send_back(*_between(view, sources, targets, sent), *maxima, grad, *outputs)
-        return Messages(*own, context, *(partial.sum(0) for partial in shared))
+        edges.send_back(*_between(view, sources, targets, sent), *maxima, grad, *found)
+        return summed_gradients(sent, found)
 
     def gru_pass(self, update: Update, activation: int, grad: Tensor | None) -> Sequence[Tensor]:
         arguments, results = _update(update, grad)
@@ -117,7 +115,8 @@ def _leaving(view: View, nodes: Nodes) -> Arguments:
 def _between(view: View, sources: Nodes, targets: Nodes, sent: Messages) -> Arguments:
     slots = torch.full((threads(), view.graph.entities), -1, dtype=torch.int32)
     sent = sent._replace(attention=sent.attention[None])
-    return *_leaving(view, sources), targets.ptr, targets.entity, *sent, slots, slots.shape[1]
+    tables = *sent, (view.graph.loop + 1) * sent.per_query, slots, slots.shape[1]
+    return *_leaving(view, sources), targets.ptr, targets.entity, *tables
 
 
 def _update(update: Update, grad: Tensor | None) -> tuple[Arguments, list[Tensor]]:

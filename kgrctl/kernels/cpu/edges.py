@@ -64,7 +64,7 @@ def send(args: Any, part: int, parts: int) -> None:
     """`slot` maps this query's entities to target rows, and is -1 between queries."""
     (
         first, relation, target, loop, hidden, queries, ptr, entity, target_ptr, target_entity,
-        states, keys, context, attention, scale, shift, slot, entities,
+        states, keys, context, attention, scale, shift, stride, slot, entities,
         take_max, out, strongest, count, ties,
     ) = args[0]  # fmt: skip
     base = part * entities
@@ -86,7 +86,8 @@ def send(args: Any, part: int, parts: int) -> None:
                     current = r
                     inner = maximum(keys[row] + context[q * (loop + 1) + r], 0)
                     alpha = sigmoid(total(inner * attention[0]))
-                    message = alpha * (states[row] * scale[r] + shift[r])
+                    kind = q * stride + r
+                    message = alpha * (states[row] * scale[kind] + shift[kind])
                 if not take_max:
                     out[y] += message
                 elif count[y] == 0:
@@ -105,7 +106,7 @@ def send_back(args: Any, part: int, parts: int) -> None:
     """Sum the targets' gradients over each run of one relation, then differentiate once."""
     (
         first, relation, target, loop, hidden, queries, ptr, entity, target_ptr, target_entity,
-        states, keys, context, attention, scale, shift, slot, entities,
+        states, keys, context, attention, scale, shift, stride, slot, entities,
         take_max, peak, grad, d_states, d_keys, d_context, d_attention, d_scale, d_shift,
     ) = args[0]  # fmt: skip
     base, kinds = part * entities, loop + 1
@@ -125,7 +126,8 @@ def send_back(args: Any, part: int, parts: int) -> None:
                 r = relation[edge]
                 inner = maximum(keys[row] + context[q * kinds + r], 0)
                 alpha = sigmoid(total(inner * attention[0]))
-                value = states[row] * scale[r] + shift[r]
+                kind, sums = q * stride + r, (q if stride else part) * kinds + r
+                value = states[row] * scale[kind] + shift[kind]
                 arrived = zero(grad)
                 while edge < end and relation[edge] == r:
                     y = slot[base + target[edge]]
@@ -133,9 +135,9 @@ def send_back(args: Any, part: int, parts: int) -> None:
                         arrived += grad[y] * (alpha * value == peak[y]) if take_max else grad[y]
                     edge += 1
                 d_value = alpha * arrived
-                d_state += d_value * scale[r]
-                d_scale[part * kinds + r] += d_value * states[row]
-                d_shift[part * kinds + r] += d_value
+                d_state += d_value * scale[kind]
+                d_scale[sums] += d_value * states[row]
+                d_shift[sums] += d_value
                 d_logit = total(d_value * value) * (1 - alpha)
                 d_inner = d_logit * attention[0] * (inner > 0)
                 d_weights += d_logit * inner

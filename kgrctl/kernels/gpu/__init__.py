@@ -12,11 +12,14 @@ from torch import Tensor
 
 from ...graph import Graph
 from ..frontier import SPARE, Nodes, View
-from ..fused import FusedKernels
+from ..fused import FusedKernels, blank_gradients, summed_gradients
 from ..spec import Aggregation, Messages, Summary, Update
 from . import dots, edges, readout, updates
 
-HUB_DEGREE = 64  # a row with more edges gets a program to itself
+DENSE = 16  # the mean degree from which a graph counts as dense
+# For a sparse and a dense graph: the degree above which a row gets a program to itself, and the
+# edges looked at in a round.
+HUB_DEGREE, LOOK = (32, 64), {"send": (2, 4), "send_back": (2, 4)}
 OUTER_PARTS = 128
 # For each kernel at width 64: rows in a block, and warps. They were timed on an H100.
 SHAPES = {
@@ -51,8 +54,10 @@ class TritonKernels(FusedKernels):
         rows, sizes = len(targets), _sizes(sent.states, sent.keys)
         shapes = (rows, sizes["D"]), (rows,), (rows, sizes["D"] if how == "max" else 1)
         out, strongest, shares = (sent.states.new_empty(shape) for shape in shapes)
+        if not len(sources):  # the kernel reads the first row in any case
+            return out.zero_(), strongest.zero_(), shares.zero_()
         given = sources.table(view.graph.entities), *sent, out, strongest, shares
-        self._walk(edges.send, view, targets, *given, MAX=how == "max", **sizes)
+        self._walk(edges.send, view, targets, *given, MAX=how == "max", OWN=sent.per_query, **sizes)
         return out, strongest, shares
 
     def send_back(
@@ -64,14 +69,16 @@ class TritonKernels(FusedKernels):
         grad: Tensor,
         peak: Tensor | None,
     ) -> Messages:
-        own = torch.empty_like(sent.states), torch.empty_like(sent.keys)
-        context = torch.zeros_like(sent.context)
-        shared = [t.new_zeros(edges.COPIES.value, *t.shape) for t in sent[3:]]
+        found = blank_gradients(sent, edges.COPIES.value)
         given = targets.table(view.graph.entities), *sent, grad if peak is None else peak, grad
         sizes = _sizes(sent.states, sent.keys)
-        sizes |= {"MAX": peak is not None, "SCALED": sent.scale.requires_grad}
-        self._walk(edges.send_back, view, sources, *given, *own, context, *shared, **sizes)
-        return Messages(*own, context, *(copies.sum(0) for copies in shared))
+        sizes |= {
+            "OWN": sent.per_query,
+            "MAX": peak is not None,
+            "SCALED": sent.scale.requires_grad,
+        }
+        self._walk(edges.send_back, view, sources, *given, *found, **sizes)
+        return summed_gradients(sent, found)
 
     def gru_pass(self, update: Update, activation: int, grad: Tensor | None) -> Sequence[Tensor]:
         return self._update(updates.gru, updates.GRU_FACTORS, update, grad, activation)
@@ -120,6 +127,8 @@ class TritonKernels(FusedKernels):
         graph, (slots, warps) = view.graph, _shape(kernel.__name__, sizes.get("WIDE", 0))
         adjacency = graph.ptr, graph.relation, graph.target, graph.loop, view.hidden, graph.entities
         where = *self._plan(graph, nodes), nodes.ptr[-1:], nodes.query, nodes.entity
+        if kernel.__name__ in LOOK:
+            sizes["LOOK"] = LOOK[kernel.__name__][_dense(graph)]
         grid = (min(rows, rows // slots + 4096),)
         kernel[grid](*where, *adjacency, *args, **sizes, SLOTS=slots, num_warps=warps)
 
@@ -129,14 +138,13 @@ class TritonKernels(FusedKernels):
         The others go query by query, so that their neighbours' states stay in the cache, and then
         by degree, so that a block's rows finish together. A 16-bit key sorts in two passes.
         """
+        hub = HUB_DEGREE[_dense(graph)]
         if graph not in self._places:
             degree = graph.ptr.diff()
-            self._places[graph] = (
-                (HUB_DEGREE - degree).where(degree <= HUB_DEGREE, -(2**15)).short()
-            )
+            self._places[graph] = (hub - degree).where(degree <= hub, -(2**15)).short()
         if nodes not in self._plans:
             place = self._places[graph].index_select(0, nodes.entity)
-            key = place.add_(nodes.query.short() & (2**15 // HUB_DEGREE - 1), alpha=HUB_DEGREE)
+            key = place.add_(nodes.query.short() & (2**15 // hub - 1), alpha=hub)
             if nodes.padded:
                 key.masked_fill_(~nodes.real, 2**15 - 1)
             self._plans[nodes] = key.argsort(stable=True), (key < 0).sum()
@@ -174,13 +182,17 @@ class TritonKernels(FusedKernels):
         updates.outer[grid](
             saved,
             self._factors[kernel, grad.device],
-            update.count,
+            update.real,
             rows,
             partial,
             *sizes,
             num_stages=3,
         )
         return [*grads, partial.sum(1), d_vectors.sum(0)]
+
+
+def _dense(graph: Graph) -> bool:
+    return len(graph.target) >= DENSE * graph.entities
 
 
 def _shape(kernel: str, wide: int) -> tuple[int, int]:

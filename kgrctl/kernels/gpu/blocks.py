@@ -11,6 +11,14 @@ def load_rows(base, row, live, D: tl.constexpr, WIDE: tl.constexpr):
 
 
 @triton.jit
+def fetch_rows(base, row, D: tl.constexpr, WIDE: tl.constexpr):
+    """Rows that all exist. It takes far fewer instructions than masking them."""
+    column = tl.arange(0, WIDE)[None, :]
+    places = base + row[:, None].to(tl.int64) * D + column
+    return tl.load(places) if D == WIDE else tl.load(places, column < D, 0.0)
+
+
+@triton.jit
 def store_rows(base, row, live, values, D: tl.constexpr, WIDE: tl.constexpr):
     column = tl.arange(0, WIDE)[None, :]
     tl.store(base + row[:, None] * D + column, values, live[:, None] & (column < D))

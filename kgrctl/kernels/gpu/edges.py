@@ -4,14 +4,15 @@
 a hub is cut into `SLOTS` stretches, which are reduced at the end. The forward pass pulls along each
 target's own edges, so it needs no atomics and its sums have a fixed order. Offsets are 64-bit.
 
-An edge leads to an entity, then to its row, then to its state. The loops look two edges ahead, so
-that these three loads overlap.
+The kernels are bound by instructions, most of them spent on whole rows. So a round looks at `LOOK`
+edges: the forward pass to skip those without a source, the backward pass to sum a run of one
+relation and differentiate it once.
 """
 
 import triton
 import triton.language as tl
 
-from .blocks import load_rows, load_vector, store_rows
+from .blocks import fetch_rows, load_rows, load_vector, store_rows
 
 COPIES = tl.constexpr(64)  # relation gradients are spread over this many tables
 
@@ -89,8 +90,8 @@ def mark(
 def send(
     order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
     table, states, keys, context, attention, scale, shift, out, strongest, sharing,
-    MAX: tl.constexpr, A: tl.constexpr, NARROW: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
-    SLOTS: tl.constexpr,
+    MAX: tl.constexpr, OWN: tl.constexpr, A: tl.constexpr, NARROW: tl.constexpr,
+    D: tl.constexpr, WIDE: tl.constexpr, SLOTS: tl.constexpr, LOOK: tl.constexpr,
 ):  # fmt: skip
     count, shares = _shares(hubs, rows, SLOTS)
     weights, half = load_vector(attention, 0, A, NARROW), loop // 2
@@ -102,19 +103,22 @@ def send(
         result = tl.full([SLOTS, WIDE], float("-inf") if MAX else 0.0, tl.float32)
         ties = tl.zeros([SLOTS, WIDE], tl.float32)
         largest, arrivals = tl.zeros([SLOTS, 1], tl.float32), tl.zeros([SLOTS], tl.float32)
-        back_1, x_1 = _edge(relation, target, edge, end, loop, far, one, other)
-        back_2, near_2 = _edge(relation, target, edge + 1, end, loop, far, one, other)
-        x_1 = tl.load(table + q * entities + x_1, x_1 >= 0, -1)
-        for step in range(2, 2 + tl.max((end - edge).to(tl.int32))):
-            back, x, live, back_1 = back_1, x_1.to(tl.int64), x_1 >= 0, back_2
-            x_1 = tl.load(table + q * entities + near_2, near_2 >= 0, -1)
-            back_2, near_2 = _edge(relation, target, edge + step, end, loop, far, one, other)
+        while tl.max((end - edge).to(tl.int32)) > 0:
+            x, back, taken = tl.full([SLOTS], -1, tl.int32), far * 0, far * 0 + LOOK
+            for k in tl.static_range(LOOK - 1, -1, -1):
+                kind, near = _edge(relation, target, edge + k, end, loop, far, one, other)
+                found = tl.load(table + q * entities + near, near >= 0, -1)
+                x, back = tl.where(found >= 0, found, x), tl.where(found >= 0, kind, back)
+                taken = tl.where(found >= 0, k + 1, taken)
+            edge += taken
+            live, x = x >= 0, tl.maximum(x, 0)  # an idle slot reads row 0, with alpha 0
             r = tl.where(back == loop, back, tl.where(back < half, back + half, back - half))
-            inner = load_rows(keys, x, live, A, NARROW)
-            inner += load_rows(context, q * (loop + 1) + r, live, A, NARROW)
+            pair = (q * (loop + 1) + r).to(tl.int32)
+            inner = fetch_rows(keys, x, A, NARROW) + fetch_rows(context, pair, A, NARROW)
+            vector = pair if OWN else r
             alpha = tl.where(live[:, None], _alpha(tl.maximum(inner, 0.0), weights, MAX), 0.0)
-            state, m = load_rows(states, x, live, D, WIDE), load_rows(scale, r, live, D, WIDE)
-            message = alpha * tl.fma(state, m, load_rows(shift, r, live, D, WIDE))
+            state, m = fetch_rows(states, x, D, WIDE), fetch_rows(scale, vector, D, WIDE)
+            message = alpha * tl.fma(state, m, fetch_rows(shift, vector, D, WIDE))
             if MAX:
                 beats = live[:, None] & (message > result)
                 ties = tl.where(beats, 1.0, ties + (live[:, None] & (message == result)))
@@ -144,10 +148,10 @@ def send_back(
     order, hubs, rows, query, entity, first, relation, target, loop, hidden, entities,
     table, states, keys, context, attention, scale, shift,
     peak, grad, d_states, d_keys, d_context, d_attention, d_scale, d_shift,
-    MAX: tl.constexpr, SCALED: tl.constexpr, A: tl.constexpr, NARROW: tl.constexpr,
-    D: tl.constexpr, WIDE: tl.constexpr, SLOTS: tl.constexpr,
+    MAX: tl.constexpr, OWN: tl.constexpr, SCALED: tl.constexpr, A: tl.constexpr,
+    NARROW: tl.constexpr, D: tl.constexpr, WIDE: tl.constexpr,
+    SLOTS: tl.constexpr, LOOK: tl.constexpr,
 ):  # fmt: skip
-    """Sum the targets' gradients over each run of one relation, and differentiate at its end."""
     count, shares = _shares(hubs, rows, SLOTS)
     column, narrow = tl.arange(0, WIDE)[None, :], tl.arange(0, NARROW)
     copy = (tl.program_id(0) % COPIES).to(tl.int64)
@@ -159,30 +163,27 @@ def send_back(
         )
         far, one, other = _hidden_end(hidden, q, e)
         state, key = load_rows(states, row, write, D, WIDE), load_rows(keys, row, write, A, NARROW)
-        d_state, arrived, d_key = tl.zeros_like(state), tl.zeros_like(state), tl.zeros_like(key)
-        pending = tl.zeros([SLOTS], tl.int32)  # a mask here breaks Triton 3.6's layout pass
-        r_1, y_1 = _edge(relation, target, edge, end, loop, far, one, other)
-        r_2, near_2 = _edge(relation, target, edge + 1, end, loop, far, one, other)
-        y_1 = tl.load(table + q * entities + y_1, y_1 >= 0, -1)
-        for step in range(2, 2 + tl.max((end - edge).to(tl.int32))):
-            r, y, live, r_1 = r_1, y_1.to(tl.int64), y_1 >= 0, r_2
-            y_1 = tl.load(table + q * entities + near_2, near_2 >= 0, -1)
-            r_2, near_2 = _edge(relation, target, edge + step, end, loop, far, one, other)
-            pending += live
-            flush = (pending > 0) & (r_1 != r)
-            needed, pair = live | flush if MAX else flush, q * (loop + 1) + r
-            inner = tl.maximum(key + load_rows(context, pair, needed, A, NARROW), 0.0)
-            alpha = _alpha(inner, weights, MAX)
-            m = load_rows(scale, r, needed, D, WIDE)
-            value = tl.fma(state, m, load_rows(shift, r, needed, D, WIDE))
-            incoming = load_rows(grad, y, live, D, WIDE)
-            if MAX:
-                won = alpha * value == load_rows(peak, y, live, D, WIDE)
-                incoming = tl.where(won, incoming, 0.0)
-            arrived += incoming
-            d_value = tl.where(flush[:, None], alpha * arrived, 0.0)
+        d_state, d_key = tl.zeros_like(state), tl.zeros_like(key)
+        while tl.max((end - edge).to(tl.int32)) > 0:
+            r = tl.load(relation + edge, edge < end, 0)
+            pair = (q * (loop + 1) + r).to(tl.int32)
+            vector = pair if OWN else r
+            inner = tl.maximum(key + fetch_rows(context, pair, A, NARROW), 0.0)
+            alpha, m = _alpha(inner, weights, MAX), fetch_rows(scale, vector, D, WIDE)
+            value = tl.fma(state, m, fetch_rows(shift, vector, D, WIDE))
+            arrived, taken, last = tl.zeros_like(state), r * 0, r * 0 - 1
+            for k in tl.static_range(LOOK):
+                kind, near = _edge(relation, target, edge + k, end, loop, far, one, other)
+                y = tl.load(table + q * entities + near, (near >= 0) & (kind == r), -1)
+                incoming = load_rows(grad, y.to(tl.int64), y >= 0, D, WIDE)
+                if MAX:
+                    won = alpha * value == load_rows(peak, y.to(tl.int64), y >= 0, D, WIDE)
+                    incoming = tl.where(won, incoming, 0.0)
+                arrived, taken, last = arrived + incoming, taken + (kind == r), tl.maximum(last, y)
+            edge += taken
+            d_value, flush = alpha * arrived, last >= 0
             d_state += d_value * m
-            place = (copy * (loop + 1) + r)[:, None] * D + column
+            place = ((q if OWN else copy) * (loop + 1) + r)[:, None] * D + column
             mask = flush[:, None] & (column < D)
             if SCALED:
                 tl.atomic_add(d_scale + place, d_value * state, mask, sem="relaxed")
@@ -191,10 +192,10 @@ def send_back(
             d_inner = tl.where(inner > 0, d_logit * weights, 0.0)
             d_weights += d_logit * inner
             d_key += d_inner
-            spot = pair[:, None] * A + narrow[None, :]
-            tl.atomic_add(d_context + spot, d_inner, flush[:, None] & (inner > 0), sem="relaxed")
-            arrived = tl.where(flush[:, None], 0.0, arrived)
-            pending = tl.where(flush, 0, pending)
+            spot = pair[:, None].to(tl.int64) * A + narrow[None, :]
+            tl.atomic_add(
+                d_context + spot, d_inner, (d_inner != 0) & (narrow < A)[None, :], sem="relaxed"
+            )
         if share < count:
             write, d_state, d_key = tl.arange(0, SLOTS) == 0, _fold(d_state), _fold(d_key)
         store_rows(d_states, row, write, d_state, D, WIDE)

@@ -37,6 +37,8 @@ def awkward(kind):
         triples = random_triples(260, 70)
         triples[:200, 0] = 3
         return triples, 70
+    if kind == "dense":
+        return random_triples(150, 12), 12
     triples = random_triples(40, 12)  # dense in duplicates, parallel edges and loops
     return torch.cat([triples, triples[:9], torch.tensor([[2, 0, 2], [2, 1, 2]])]).flip(0), 20
 
@@ -91,12 +93,19 @@ def test_expand(backend, kind, hide):
 @pytest.mark.parametrize("how", ["sum", "mean", "max"])
 @pytest.mark.parametrize(
     ("kind", "hide", "width"),
-    [("empty", None, 16), ("hub", "edge", 35), ("tangle", "edge", 16), ("tangle", "pair", 16)],
+    [
+        ("empty", None, 16),
+        ("hub", "edge", 35),
+        ("tangle", "edge", 16),
+        ("tangle", "pair", 16),
+        ("dense", "pair", 16),
+    ],
 )
 def test_propagate(backend, kind, hide, width, how):
     device, kinds = backend[1], 2 * RELATIONS + 1
     view, sources, targets = scene(kind, hide, device)
-    per_row, per_relation = [(len(sources), width), (len(sources), NARROW)], [(kinds, width)] * 2
+    per_row = [(len(sources), width), (len(sources), NARROW)]
+    per_relation = [(QUERIES, kinds, width) if hide == "pair" else (kinds, width)] * 2
     sent = Messages(*leaves(device, *per_row, (QUERIES, kinds, NARROW), (NARROW,), *per_relation))
     assert_agree(backend, lambda k: k.propagate(view, sources, targets, sent, how), sent)
 
