@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -63,9 +64,14 @@ class Curve(NamedTuple):
         fade = np.exp(np.minimum(x - self.odds[0], 0))
         return torch.from_numpy(np.interp(x, self.odds, self.probability) * fade)
 
+    def reliability(self, guesses: Guesses) -> pl.DataFrame:
+        """Each query's top candidate, in equal-width bins: what was promised, and what held."""
+        top = {"promised": self(guesses.odds[:, 0]), "correct": guesses.correct[:, 0].double()}
+        table = pl.DataFrame({name: column.numpy() for name, column in top.items()})
+        bins = table.group_by(bin=(pl.col("promised") * BINS).floor())
+        return bins.agg(pl.col(list(top)).mean(), queries=pl.len()).sort("bin").drop("bin")
+
     def error(self, guesses: Guesses) -> float:
-        """The expected calibration error of each query's top candidate, over equal-width bins."""
-        promised = self(guesses.odds[:, 0])
-        gaps = torch.zeros(BINS, dtype=torch.float64)
-        gaps.index_add_(0, (promised * BINS).long(), promised - guesses.correct[:, 0].double())
-        return float(gaps.abs().sum() / len(promised))
+        """The expected calibration error."""
+        promised, correct, queries = self.reliability(guesses).to_numpy().T
+        return float(np.average(abs(promised - correct), weights=queries))

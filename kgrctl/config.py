@@ -85,14 +85,18 @@ class Config:
         return cls(**cls.checked(values))
 
 
-def read_options(path: Path) -> dict[str, Any]:
-    """The options in a TOML file. Keys may be spelled as flags are."""
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise UserError(f"{path} is not valid UTF-8 TOML: {error}") from None
+
+
+def read_options(path: Path) -> dict[str, Any]:
+    """The options in a TOML file. Keys may be spelled as flags are."""
+    table = read_toml(path)
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise UserError(f"{path} sets one option twice, once with '-' and once with '_'.")

@@ -11,6 +11,9 @@ class UserError(Exception):
 class NotFinite(UserError):
     """A loss or a score is NaN or infinite."""
 
+    def __init__(self) -> None:
+        super().__init__("The model gave a score that is NaN or infinite.")
+
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names closest to a mistyped one, or a few of them."""

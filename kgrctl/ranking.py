@@ -11,15 +11,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import polars as pl
 import torch
 from torch import Tensor
 
-from .calibration import Guesses, odds
+from .calibration import CANDIDATES, Curve, Guesses, odds
+from .dataset import Dataset
 from .distributed import team
 from .errors import NotFinite
 from .graph import Answers
-from .scoring import Scorer, score
+from .scoring import Scorer, finite, score
 
+RANKS, RELIABILITY = "ranks.arrow", "reliability.arrow"  # the files of an evaluation
+CALIBRATION_SAMPLE = 10_000
 COMPARISONS = 2**22  # scores compared at once
 
 
@@ -27,7 +31,7 @@ COMPARISONS = 2**22  # scores compared at once
 class Ranks:
     better: Tensor
     tied: Tensor
-    distinct: int  # the (subject, relation) queries that were scored
+    distinct: int = 0  # the (subject, relation) queries that were scored
     guesses: Guesses | None = None
 
     def __getitem__(self, rows: slice | Tensor) -> Ranks:
@@ -46,10 +50,18 @@ class Ranks:
     def hits(self, k: int) -> Tensor:
         return (k - self.better).clamp(min=0).minimum(self.tied) / self.tied.double()
 
-    def metrics(self) -> dict[str, float]:
+    def each(self) -> dict[str, Tensor]:
+        """Every metric, for each triple."""
         hits = {f"hits{k}": self.hits(k) for k in (1, 3, 10)}
-        each = {"mrr": self.reciprocal, **hits, "mr": self.rank}
-        return {name: float(values.mean()) for name, values in each.items()}
+        return {"mrr": self.reciprocal, **hits, "mr": self.rank}
+
+    def metrics(self) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self.each().items()}
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> Ranks:
+        """From rows of an evaluation's `RANKS`."""
+        return cls(torch.tensor(table["better"].to_numpy()), torch.tensor(table["tied"].to_numpy()))
 
 
 @torch.no_grad()
@@ -73,13 +85,13 @@ def rank(
     size = batch_size or int(-team.largest(-scorer.batch_size)[0])
     starts = torch.arange(0, len(keys) + size, size, device=keys.device)
     bounds = torch.searchsorted(query, starts).tolist()
-    counts, finite = query.new_zeros(2, len(query)), True
+    counts, sound = query.new_zeros(2, len(query)), True
     best = torch.zeros(2, len(keys), guesses[0] if guesses else 0, device=keys.device)
     for i in range(team.rank(), len(bounds) - 1, team.size()):
         batch = slice(i * size, (i + 1) * size)
         subject, relation = keys[batch] // stride, keys[batch] % stride
         scores_BN = score(scorer, subject, relation)
-        if not (finite := bool(torch.stack(scores_BN.aminmax()).isfinite().all())):
+        if not (sound := finite(scores_BN)):
             break
         row, place = query[bounds[i] : bounds[i + 1]] - i * size, order[bounds[i] : bounds[i + 1]]
         own = scores_BN[row, triples[place, 2], None]
@@ -95,10 +107,18 @@ def rank(
             best[0, batch] = values
             best[1, batch] = guesses[1].contains(subject[:, None], relation[:, None], entity)
         report(min(batch.stop / len(keys), 1), i * size + len(subject))
-    if team.largest(not finite)[0]:
-        raise NotFinite("The model gave a score that is NaN or infinite.")
+    if team.largest(not sound)[0]:
+        raise NotFinite
     (better, tied), (values, correct) = team.pool(counts).cpu(), team.pool(best).cpu()
     return Ranks(better, tied + 1, len(keys), Guesses(values, correct > 0) if guesses else None)
+
+
+def calibrate(scorer: Scorer, dataset: Dataset, sample: int) -> tuple[Ranks, Curve]:
+    """Rank a sample of the validation triples, and fit the scorer's probabilities to them."""
+    wanted = min(CANDIDATES, dataset.entities), dataset.answers(dataset.valid)
+    ranks = rank(scorer, dataset.shuffled_valid()[:sample], dataset.known_answers, guesses=wanted)
+    assert ranks.guesses
+    return ranks, Curve.fit(ranks.guesses)
 
 
 def _best(scores_BN: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import UnknownSource, UserError, suggest
-from .stage import Input, Source, Stage, Values, find_stage, working_stages
+from .stage import Input, Source, Stage, Values, find_stage, graphs_of, working_stages
 from .store import Artifact, Workspace
 
 
@@ -85,7 +85,7 @@ def find_input(
         return artifact
     origin = artifact.inputs["data"]
     called = [name for name, history in names.datasets.items() if origin in history]
-    portable = wanted.portable and find_stage(artifact.stage).graphs == "same relations"
+    portable = wanted.portable and graphs_of(artifact) == "same relations"
     if portable and (explicit or stale_too):
         return artifact
     if data.name in called:

@@ -15,7 +15,7 @@ from .config import Config, DeviceConfig, options, read_options
 from .errors import UserError
 from .references import Data, Unprepared, check_exists, find_dataset, find_input
 from .request import ingredients, record, resolve, torchrun_processes
-from .stage import Input, Job, Salvaged, Source, Stage, Values, call, find_stage
+from .stage import Abandoned, Input, Job, Salvaged, Source, Stage, Values, call, find_stage
 from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
 
@@ -54,13 +54,7 @@ def run(
     >>> run("train-mokgr", data="wn18rr", max_minutes=20)["valid_mrr"]  # doctest: +SKIP
     """
     found = find_stage(stage)
-    given = {key: value for key, value in arguments.items() if value is not None}
-    roles = ["source"] if found.locate else ["data", *(each.role for each in found.inputs)]
-    references = {role: str(given.pop(role)) for role in roles if role in given}
-    for role in {roles[0], *(each.role for each in found.inputs if not each.made_by)}:
-        if role not in references:
-            raise UserError(f"{stage} needs {role!r}.")
-    given = found.config.checked((read_options(Path(config)) if config else {}) | given)
+    references, given = sort_arguments(found, arguments, config)
     if name is not None:
         check_name(name)
     runner = Runner(workspace if isinstance(workspace, Workspace) else Workspace(workspace))
@@ -72,6 +66,26 @@ def run(
         return runner.start(found, references, given, name, force)
 
     return _under_torchrun(work) if torchrun_processes() > 1 else work()
+
+
+def sort_arguments(
+    stage: Stage, arguments: Values, config: str | Path | None
+) -> tuple[dict[str, str], Values]:
+    """What names each input, and the checked options, with those of the config file."""
+    given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
+    first = Input("source" if stage.locate else "data", "")
+    references: dict[str, str] = {}
+    for each in (first, *stage.inputs):
+        if each.role not in given and not (each.made_by or each.optional):
+            raise UserError(f"{stage.name} needs {each.role!r}.")
+        value = given.pop(each.role, [])
+        texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
+        if each.many:
+            texts = [part.strip() for text in texts for part in text.split(",")]
+        elif len(texts) > 1:
+            raise UserError(f"{stage.name} takes one {each.role!r}.")
+        references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}
+    return references, stage.config.checked((read_options(Path(config)) if config else {}) | given)
 
 
 def _under_torchrun(work: Callable[[], Result]) -> Result:
@@ -102,8 +116,8 @@ class Runner:
         if not isinstance(found := find_dataset(self.workspace, text), Data):
             # Prepare no dataset for a stage that is bound to fail.
             resolve(stage, given, {"benchmark": found.source.benchmark})
-            for each in (each for each in stage.inputs if each.role in references):
-                check_exists(self.workspace, each, references[each.role], found.name)
+            for role, reference in references.items():
+                check_exists(self.workspace, stage.input(role), reference, found.name)
         return self.stage(stage, self.dataset(found), references, given, name, force)
 
     def dataset(self, found: Data | Unprepared) -> Data:
@@ -139,14 +153,51 @@ class Runner:
         name: str | None = None,
         force: bool = False,
     ) -> Result:
+        configs, inputs, upstream = self.request(stage, data, references, given)
+        own = f"{data.name}/"
+        labels = {k: text.removeprefix(own).replace("/", "+") for k, text in references.items()}
+        labels |= {role: found["id"] for role, found in upstream.items()}
+        if stage.summary and len(references) > 1:
+            for role, text in references.items():
+                alone = {stage.inputs[0].role: text}
+                inputs[role] = self.stage(stage, data, alone, given, force=force).artifact
+            labels = {stage.inputs[0].role: "+".join(labels.values())}
+        name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
+        if stage.summary and len(references) > 1:
+            stage, configs = stage.summary, {"any": Config()}
+        self._check_free(stage, data, name)
+        artifact, cached = self._obtain(stage, configs, inputs, name, force)
+        self.workspace.rename(lambda names: names.point(name, artifact.id, data.artifact.id))
+        return Result(name, artifact, cached, upstream)
+
+    def unnamed(
+        self,
+        stage: Stage,
+        data: Data,
+        references: dict[str, str],
+        given: Values,
+        watch: Callable[[float, float], None] = Job.watch,
+    ) -> Result:
+        """Run a stage without naming its result."""
+        self.devices = {key: given.get(key) for key in ("gpus", "backend")}
+        configs, inputs, upstream = self.request(stage, data, references, given)
+        artifact, cached = self._obtain(stage, configs, inputs, None, False, watch=watch)
+        return Result(artifact.id, artifact, cached, upstream)
+
+    def request(
+        self, stage: Stage, data: Data, references: dict[str, str], given: Values
+    ) -> tuple[dict[str, Config], dict[str, Artifact], dict[str, Any]]:
+        """The configs, the inputs, and a description of those that were not asked for by name."""
         configs = resolve(stage, given, data.artifact.results)
         inputs = {"data": data.artifact}
-        for each in stage.inputs:
-            if each.role in references:
-                inputs[each.role] = find_input(self.workspace, each, references[each.role], data)
+        for role, text in references.items():
+            found = find_input(self.workspace, stage.input(role), text, data)
+            if stage.input(role).many and found.id in (other.id for other in inputs.values()):
+                raise UserError(f"{text!r} is given twice, perhaps under another name.")
+            inputs[role] = found
         upstream, spent = {}, 0.0
         for each in stage.inputs:
-            if each.role not in inputs and any(map(each.needed, configs.values())):
+            if each.made_by and each.role not in inputs and any(map(each.needed, configs.values())):
                 result = self._upstream(each, data, references, given)
                 inputs[each.role] = result.artifact
                 references = references | {each.role: result.artifact.id}
@@ -155,13 +206,7 @@ class Runner:
         if spent:
             given = given | {"max_minutes": round(given["max_minutes"] * (1 - spent), 6)}
             configs = resolve(stage, given, data.artifact.results)
-        own = f"{data.name}/"
-        labels = {k: text.removeprefix(own).replace("/", "+") for k, text in references.items()}
-        name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
-        self._check_free(stage, data, name)
-        artifact, cached = self._obtain(stage, configs, inputs, name, force)
-        self.workspace.rename(lambda names: names.point(name, artifact.id, data.artifact.id))
-        return Result(name, artifact, cached, upstream)
+        return configs, inputs, upstream
 
     def _check_free(self, stage: Stage, data: Data, name: str) -> None:
         """A name never moves to another kind of artifact, such as from a model to its scores."""
@@ -199,9 +244,10 @@ class Runner:
         stage: Stage,
         configs: dict[str, Config],
         inputs: dict[str, Artifact],
-        name: str,
+        name: str | None,
         force: bool,
         source: Source | None = None,
+        watch: Callable[[float, float], None] = Job.watch,
     ) -> tuple[Artifact, bool]:
         """The artifact for this request, and whether it was there already."""
         request = ingredients(stage, configs, inputs, source)
@@ -217,21 +263,26 @@ class Runner:
         with workspace.building(key) as folder:
             if not force and (artifact := workspace.cached(key)):
                 return artifact, True
-            logger.info("Running {} for {}", stage.name, name)
-            job = Job(config, inputs, folder, workspace.checkpoint(key), runtime, source)
+            logger.info("Running {} for {}", stage.name, name or "an unnamed result")
+            job = Job(config, inputs, folder, workspace.checkpoint(key), runtime, source, watch)
             if force:
                 job.checkpoint.unlink(missing_ok=True)
             start = time.perf_counter()
             try:
                 results = _execute(stage, job)
+            except Abandoned:
+                job.checkpoint.unlink(missing_ok=True)
+                raise
             except Salvaged as failure:
+                job.checkpoint.unlink(missing_ok=True)
+                if name is None:
+                    raise
                 failed = record(stage, job, request, failure.results, start)
                 kept, data = (
                     workspace.commit(Artifact.seal(folder, failed), None),
                     inputs["data"].id,
                 )
                 workspace.rename(lambda names: names.point(f"{name}.last-good", kept.id, data))
-                job.checkpoint.unlink(missing_ok=True)
                 raise UserError(
                     f"{failure} The best weights so far are {name}.last-good."
                 ) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import psutil
 import torch
@@ -12,6 +13,18 @@ from . import kernels
 from .errors import UserError
 
 CPU_MEMORY = 3e9  # a larger batch is no faster on a CPU
+
+
+def found() -> dict[str, object]:
+    """The devices and back ends of this machine."""
+    gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
+    default = Runtime.choose()
+    return {
+        "torch": torch.__version__,
+        "GPUs": gpus or "none",
+        "back ends": [name for name, module in kernels.MODULES.items() if find_spec(module)],
+        "default": f"{default.kernels.name} on {default.describe()}",
+    }
 
 
 @dataclass(frozen=True)

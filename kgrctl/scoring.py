@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import polars as pl
 import torch
@@ -14,7 +14,7 @@ from .calibration import Curve
 from .dataset import Dataset
 from .errors import TooLarge, UserError
 from .runtime import Runtime
-from .stage import call, find_stage
+from .stage import call, find_stage, graphs_of
 from .store import Artifact
 from .store.arrays import read_arrays, write_arrays
 
@@ -36,6 +36,7 @@ class Trail(NamedTuple):
     steps: list[tuple[int, int, int]]  # directed triples, in walking order
     weight: float
     rule_weight: float | None = None
+    part: str | None = None  # in a blend, the model that found it
 
 
 class Explanation(NamedTuple):
@@ -44,7 +45,6 @@ class Explanation(NamedTuple):
     choices: dict[str, Any]  # whatever else the model decided for this query, as JSON
 
 
-@runtime_checkable
 class Explainer(Protocol):
     """What a scorer may offer besides scores."""
 
@@ -52,9 +52,22 @@ class Explainer(Protocol):
         """At most `count` paths for each answer."""
 
 
+def explains(scorer: object) -> TypeGuard[Explainer]:
+    """A scorer may set `explain` to None, if it turns out to have nothing to say."""
+    return getattr(scorer, "explain", None) is not None
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    """A scorer that has vectors to export."""
+
+    def embeddings(self) -> tuple[Tensor | None, Tensor]:
+        """A row for each entity, if it has any; and one for each relation, then each inverse."""
+
+
 def load_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
     stage = find_stage(model.stage)
-    if dataset.prefix and stage.graphs != "same relations":
+    if dataset.prefix and graphs_of(model) != "same relations":
         raise UserError(
             f"A model from {model.stage} has entity embeddings, so it cannot score the unseen "
             "entities of an inductive test. Use MoKGR, or --split valid."
@@ -75,6 +88,10 @@ def score(scorer: Callable[[Tensor, Tensor], Tensor], subject: Tensor, relation:
     return torch.cat([score(scorer, *half) for half in halves])
 
 
+def finite(scores_BN: Tensor) -> bool:
+    return bool(torch.stack(scores_BN.aminmax()).isfinite().all())
+
+
 def relation_rows(model: Artifact, dataset: Dataset) -> list[int]:
     """The model's row for the graph's directed relations and its self-loop, by name."""
     known = pl.read_ipc(model.input("data").path / "relations.arrow")["name"].to_list()
@@ -91,6 +108,10 @@ def relation_rows(model: Artifact, dataset: Dataset) -> list[int]:
 
 def read_curve(model: Artifact) -> Curve:
     return Curve(**{k: v.tolist() for k, v in read_arrays(model.path / CALIBRATION).items()})
+
+
+def write_curve(folder: Path, curve: Curve) -> None:
+    write_arrays(folder / CALIBRATION, curve._asdict())
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:

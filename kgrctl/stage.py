@@ -33,6 +33,9 @@ class Input:
     made_by: str | None = None
     only_maker: bool = False  # no other stage's artifact will do
     portable: bool = False  # a model from another dataset will do, if it can score this one
+    # The flag may be repeated. The job then gets the roles "model", "model.2" and so on.
+    many: bool = False
+    optional: bool = False
     needed: Callable[[Any], bool] = lambda config: True
     # The share of this stage's time budget that making it may use.
     time_share: float = 0.0
@@ -72,9 +75,15 @@ class Stage:
     # For models, the graphs they can score: their training graph alone, any with the same
     # entities and relations, or any whose relations they know by name.
     graphs: Literal["own", "same entities", "same relations"] = "own"
+    # Given several inputs, the stage is run on each as its first input, and this on the results.
+    summary: Stage | None = None
+    search: tuple[str, ...] = ()  # what `sweep` varies by default, as its --vary flags
     parallel: bool = False  # `run` may be called on every rank of a team
     # For the stage that makes datasets: (SOURCE, the user's options, --name) -> Source.
     locate: Callable[[str, Values, str | None], Source] | None = None
+
+    def input(self, role: str) -> Input:
+        return next(each for each in self.inputs if each.role == role.partition(".")[0])
 
 
 @dataclass(frozen=True)
@@ -87,6 +96,16 @@ class Job(Generic[C]):
     checkpoint: Path  # outlives an interrupted run, and is removed after a finished one
     runtime: Runtime  # None unless the config is a `DeviceConfig`
     source: Source | None = None
+    # Told the share of training done and the MRR, after each validation. It may raise to stop.
+    watch: Callable[[float, float], None] = lambda fraction, mrr: None
+
+    def all(self, role: str) -> list[Artifact]:
+        """The artifacts of an input that may be repeated."""
+        return [found for name, found in self.inputs.items() if name.partition(".")[0] == role]
+
+
+class Abandoned(Exception):
+    """Raised by `Job.watch` to end a run that is not to be resumed."""
 
 
 class Salvaged(UserError):
@@ -122,6 +141,11 @@ def find_stage(name: str) -> Stage:
     if not isinstance(found := plugin("kgrctl.stages", name), Stage):
         raise UserError(f"The plug-in {name!r} is a {type(found).__name__}, not a Stage.")
     return found
+
+
+def graphs_of(model: Artifact) -> str:
+    """`Stage.graphs` for one model, which its own results may narrow."""
+    return model.results.get("graphs") or find_stage(model.stage).graphs
 
 
 def names(group: str) -> list[str]:

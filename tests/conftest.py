@@ -1,9 +1,10 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
-from support import SHARED, Cli, write_triples
+from support import QUICK, SHARED, Cli, write_triples
 
 from kgrctl_stages.demo import family_tree
 
@@ -16,7 +17,8 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
-    monkeypatch.delenv("KGRCTL_HOME", raising=False)
+    for name in ("KGRCTL_HOME", "KGRCTL_DATASETS"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("KGRCTL_MIRROR", str(tmp_path / "no-mirror"))  # never the network
     monkeypatch.chdir(tmp_path)
 
@@ -31,6 +33,24 @@ def mirror(monkeypatch):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "workspace")
+
+
+@pytest.fixture(scope="session")
+def _trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    cli, facts = Cli(folder / "workspace"), family_tree(couples=6, generations=3)
+    cli("prep", write_triples(folder / "kin.tsv", facts))
+    for seed, name in enumerate(["mokgr", "second"]):
+        cli(f"train-mokgr --data kin {QUICK} --seed {seed} --name {name}")
+    cli("train-lrgcn --data kin --gpus 0 --epochs 1")
+    return cli.workspace
+
+
+@pytest.fixture
+def trained(_trained, cli):
+    """A workspace whose dataset kin has the models mokgr, second, gnn, rl and lrgcn."""
+    shutil.copytree(_trained, cli.workspace)
+    return cli
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from ..calibration import Curve, odds
 from ..errors import NotFinite
 from ..graph import Answers
 from ..progress import bar
-from ..scoring import Scorer, score
+from ..scoring import Scorer, finite, score
 
 
 class Found(NamedTuple):
@@ -92,8 +92,8 @@ class Engine:
                     for t in (subject, relation)
                 ]
                 scores = score(self.scorer, *query)
-                if not torch.stack(scores.aminmax()).isfinite().all():
-                    raise NotFinite("The model gave a score that is NaN or infinite.")
+                if not finite(scores):
+                    raise NotFinite
                 unknown = scores.index_put(self.known.lookup(*query), scores.new_tensor(-torch.inf))
                 yield start, scores, unknown, unknown.logsumexp(1)
                 report(min(1, (start + size) / len(subject)), start + size)

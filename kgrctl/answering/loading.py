@@ -10,7 +10,7 @@ from ..errors import UserError
 from ..references import Data, Unprepared, check_exists, find_dataset, find_input, missing
 from ..runner import Runner
 from ..runtime import Runtime
-from ..stage import Input, find_stage
+from ..stage import Input, graphs_of
 from ..store import Workspace
 from .model import Model
 
@@ -36,16 +36,21 @@ def load(
     DeviceConfig.checked({"gpus": gpus, "backend": backend})
     runtime = Runtime.choose(gpus, backend)
     store = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
-    source = find_dataset(store, str(data))
-    if isinstance(source, Unprepared):  # prepare nothing if there is no model to apply
-        if model:
-            check_exists(store, MODEL, model, source.name)
-        elif source.name not in store.names().datasets:
-            raise missing(MODEL, "mokgr", source.name, [])
-    found = Runner(store).dataset(source)
+    found = prepared(store, str(data), [model] if model else [])
     model = model or _only_model(store, found)
     artifact = find_input(store, MODEL, model, found, stale_too=True)
     return Model(artifact, found, graph, runtime, model)
+
+
+def prepared(workspace: Workspace, data: str, models: list[str]) -> Data:
+    """The dataset. It is not prepared if there is no model to apply to it."""
+    source = find_dataset(workspace, data)
+    if isinstance(source, Unprepared):
+        for model in models:
+            check_exists(workspace, MODEL, model, source.name)
+        if not models and source.name not in workspace.names().datasets:
+            raise missing(MODEL, "mokgr", source.name, [])
+    return Runner(workspace).dataset(source)
 
 
 def _only_model(workspace: Workspace, source: Data) -> str:
@@ -54,9 +59,7 @@ def _only_model(workspace: Workspace, source: Data) -> str:
     for age, version in enumerate(reversed(names.datasets.get(dataset, [source.artifact.id]))):
         named = {k: workspace.open(v) for k, v in names.artifacts.get(version or "", {}).items()}
         models = {name: artifact for name, artifact in named.items() if artifact.kind == "model"}
-        portable = [
-            name for name in models if find_stage(models[name].stage).graphs == "same relations"
-        ]
+        portable = [name for name in models if graphs_of(models[name]) == "same relations"]
         if age and portable:
             return max(portable, key=lambda name: models[name].manifest["created"])
         # A model that another was made from is a part of that one.

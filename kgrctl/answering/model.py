@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import torch
@@ -16,16 +16,29 @@ from ..errors import UserError
 from ..graph import invert
 from ..references import Data
 from ..runtime import Runtime
-from ..scoring import Explainer, Trail, load_scorer, read_curve
-from ..stage import find_stage
+from ..scoring import Trail, explains, load_scorer, read_curve
+from ..stage import graphs_of
 from ..store import Artifact
 from .engine import Engine
 from .gaps import Gaps
 from .vocabulary import Vocabulary
 
 PATH = pl.Struct(
-    {"triples": pl.List(pl.List(pl.String)), "weight": pl.Float64, "rule_weight": pl.Float64}
+    {
+        "triples": pl.List(pl.List(pl.String)),
+        "weight": pl.Float64,
+        "rule_weight": pl.Float64,
+        "part": pl.String,
+    }
 )
+
+
+class Step(NamedTuple):
+    """One step of a path, in readable names."""
+
+    relation: str
+    forward: bool  # whether it follows the fact as that is stored
+    entity: str
 
 
 class Model:
@@ -45,7 +58,7 @@ class Model:
             )
         self.dataset = dataset.with_every_fact() if graph == "all" else dataset
         # The facts that the model reasons over; `known` follows `graph` in any case.
-        self.graph = "train" if find_stage(artifact.stage).graphs == "own" else graph
+        self.graph = "train" if graphs_of(artifact) == "own" else graph
         scorer = load_scorer(artifact, dataset if self.graph == "train" else self.dataset, runtime)
         self.engine = Engine(
             scorer, read_curve(artifact), self.dataset.train_answers, runtime.device
@@ -170,6 +183,17 @@ class Model:
         explained = self._explain(stored[table["index"].to_list()], paths) if explain else {}
         return table.drop("index").with_columns(**explained)
 
+    def walk(self, answer: dict[str, Any], path: dict[str, Any]) -> tuple[str, list[Step]]:
+        """One of an explained row's paths, from the entity that was asked about."""
+        start = here = answer["tail" if answer.get("asked") == "head" else "head"]
+        steps = []
+        for head, relation, tail in path["triples"]:
+            forward, here = head == here, tail if head == here else head
+            steps.append(
+                Step(self.relations.readable(relation), forward, self.entities.readable(here))
+            )
+        return self.entities.readable(start), steps
+
     def _judge(self, stored: Tensor) -> pl.DataFrame:
         found = self.engine.judge(self.dataset.directed(stored))
         as_tail, as_head = found.probability.view(2, -1).numpy()
@@ -194,7 +218,7 @@ class Model:
     def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
         """Columns for triples whose equal queries stand together."""
         scorer = self.engine.scorer
-        if not isinstance(scorer, Explainer):
+        if not explains(scorer):
             raise UserError(
                 f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
             )
@@ -217,7 +241,7 @@ class Model:
 
         def describe(trail: Trail) -> dict[str, Any]:
             triples = [list(next(facts)) for _ in trail.steps]
-            return {"triples": triples, "weight": trail.weight, "rule_weight": trail.rule_weight}
+            return dict(zip(PATH.to_schema(), (triples, *trail[1:]), strict=True))
 
         return {
             "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(PATH)),

@@ -17,7 +17,7 @@ from ..progress import console
 from ..stage import find_stage, names, plugin
 from . import manage
 from .commands import command, stage_command
-from .output import Report, plain
+from .output import Report, plain, table
 
 __all__ = ["Report", "build", "main"]
 
@@ -36,7 +36,7 @@ def build() -> typer.Typer:
     for name in names("kgrctl.commands"):
         _add(app, name, partial(plugin, "kgrctl.commands"))
     for own in (manage.ls, manage.show, manage.rm):
-        app.command()(command(own))
+        app.command(own.__name__)(command(own))
     return app
 
 
@@ -78,13 +78,21 @@ def _add(app: typer.Typer, name: str, make: Callable[[str], Callable[..., Report
 
 def _version(asked: bool) -> None:
     if asked:
-        print(f"kgrctl {version('kgrctl')}")
+        from ..runtime import found
+
+        print(f"kgrctl {version('kgrctl')}\n{table(found().items())}")
         raise typer.Exit
 
 
 def _options(
     _: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool,
+        typer.Option(
+            "--version",
+            callback=_version,
+            is_eager=True,
+            help="Show the version, the devices and the back ends.",
+        ),
     ] = False,
 ) -> None:
     pass

@@ -69,8 +69,9 @@ def stage_command(stage: Stage) -> Callable[..., Report]:
     else:
         parameters = [_flag("data", str, "A prepared or registered name, or a path.", required)]
     for each in stage.inputs:
-        default = None if each.made_by else required
-        parameters.append(_flag(each.role, str | None, each.help, default))
+        default = None if each.made_by or each.optional else required
+        kind = list[str] | None if each.many else str | None
+        parameters.append(_flag(each.role, kind, each.help, default))
     parameters.append(_flag("name", str | None, "What to call the result."))
     parameters += map(_option, options(stage.config).values())
     parameters.append(_flag("config", Path | None, "A TOML file of options; flags beat it."))

@@ -20,7 +20,7 @@ class Report(NamedTuple):
 
 def plain(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
-    controls = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    controls = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
     return re.sub(controls, lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -14,6 +14,8 @@ from .spec import Kernels, Messages, Summary, Update
 
 __all__ = ["SPARE", "Kernels", "Messages", "Nodes", "Summary", "Update", "View", "load"]
 
+MODULES = {"torch": "torch", "scatter": "torch_scatter", "numba": "numba", "triton": "triton"}
+
 
 def load(backend: str | None, device: torch.device) -> Kernels:
     """The named back end, or the fastest one for the device."""

@@ -61,9 +61,8 @@ class Artifact:
     def seal(cls, folder: Path, record: dict[str, Any]) -> Artifact:
         """Write the manifest of a finished folder and flush everything to disk."""
         files = {path.name: file_digest(path) for path in sorted(folder.iterdir())}
-        content = {name: value for name, value in files.items() if name != HISTORY}
-        identity = [record[part] for part in ("stage", "version", "config", "inputs")]
-        manifest = {"format": FORMAT, "id": digest([*identity, content]), **record, "files": files}
+        record = record | {"files": files}
+        manifest = {"format": FORMAT, "id": cls.identity(record), **record}
         manifest = json.loads(json.dumps(manifest, allow_nan=False))
         text = json.dumps({**manifest, "checksum": digest(manifest)}, indent=2)
         (folder / MANIFEST).write_text(text, encoding="utf-8")
@@ -71,6 +70,13 @@ class Artifact:
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
         return cls(folder, manifest)
+
+    @staticmethod
+    def identity(record: dict[str, Any]) -> str:
+        content = {name: value for name, value in record["files"].items() if name != HISTORY}
+        return digest(
+            [*(record[part] for part in ("stage", "version", "config", "inputs")), content]
+        )
 
     def verified(self) -> Artifact:
         for name, expected in self.manifest["files"].items():

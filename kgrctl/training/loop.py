@@ -11,15 +11,13 @@ import torch
 from loguru import logger
 from torch import Tensor
 
-from ..calibration import CANDIDATES, Curve
 from ..dataset import Dataset
 from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
 from ..progress import bar, clock, compiling
-from ..ranking import rank
-from ..scoring import CALIBRATION, WEIGHTS, write_tensors
+from ..ranking import CALIBRATION_SAMPLE, calibrate, rank
+from ..scoring import WEIGHTS, write_curve, write_tensors
 from ..stage import Job, Salvaged, Values
-from ..store.arrays import write_arrays
 from ..store.artifact import HISTORY
 from . import checkpoint
 from .replay import Replay
@@ -28,7 +26,7 @@ from .task import Task
 from .update import Update
 
 VALIDATION_SHARE = 0.06  # of the training time
-SMALLEST_SAMPLE, CALIBRATION_SAMPLE = 100, 10_000
+SMALLEST_SAMPLE = 100
 CHECKPOINT_SECONDS = 120
 REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
 LOSS_CHECK_STEPS = 20  # reading the loss stalls a GPU
@@ -103,7 +101,9 @@ class _Run:
                     finished = schedule.finished(state) or finished
                     if finished:
                         return
-                    saved = -math.inf
+                    self.save()
+                    saved = state.seconds
+                    self.job.watch(schedule.fraction(state), state.history[-1]["valid_mrr"])
                 if state.seconds - saved > CHECKPOINT_SECONDS:
                     self.save()
                     saved = state.seconds
@@ -183,18 +183,6 @@ class _Run:
         sample = self.valid[: self.state.sample]
         return rank(self.task.scorer(), sample, self.dataset.known_answers).metrics()["mrr"]
 
-    @torch.no_grad()
-    def calibrate(self) -> Curve:
-        self.task.model.eval()
-        sample, known = (
-            self.valid[: min(self.state.sample, CALIBRATION_SAMPLE)],
-            self.dataset.known_answers,
-        )
-        wanted = min(CANDIDATES, self.dataset.entities), self.dataset.answers(self.dataset.valid)
-        guesses = rank(self.task.scorer(), sample, known, guesses=wanted).guesses
-        assert guesses
-        return Curve.fit(guesses)
-
     def check(self) -> None:
         """Validate, record, and keep the weights if they are the best so far."""
         state, loss = self.state, self.mean_loss()
@@ -232,10 +220,14 @@ class _Run:
 
     def write(self) -> Values:
         state = self.state
-        curve = self.calibrate()
+        self.task.model.eval()
+        with torch.no_grad():
+            _, curve = calibrate(
+                self.task.scorer(), self.dataset, min(state.sample, CALIBRATION_SAMPLE)
+            )
         if team.rank() == 0:
             write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
-            write_arrays(self.job.out / CALIBRATION, curve._asdict())
+            write_curve(self.job.out, curve)
             pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
             self.task.write(self.job)
         training_seconds = max(state.seconds - state.validation_seconds, 1e-9)

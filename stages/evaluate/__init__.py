@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from kgrctl.config import DeviceConfig, option
+from kgrctl.config import Config, DeviceConfig, option
 from kgrctl.stage import Input, Stage
 
 
@@ -13,16 +13,39 @@ from kgrctl.stage import Input, Stage
 class EvalConfig(DeviceConfig):
     split: Literal["test", "valid"] = option("test", "The triples to rank.")
     batch_size: int | None = option(None, "Queries scored at once. It changes no rank.", 1)
+    sample: int | None = option(None, "Rank only so many triples, drawn once at random.", 1)
 
 
 stage = Stage(
     name="eval",
     help="Rank held-out triples with a model: filtered, in both directions.",
-    version=1,
+    version=2,
     config=EvalConfig,
     run=f"{__name__}.evaluate:evaluate",
     kind="evaluation",
     default_name="{model}.{split}",
-    inputs=(Input("model", "A model's name, its id, or DATASET/NAME.", portable=True),),
+    inputs=(
+        Input(
+            "model",
+            "A model's name, its id, or DATASET/NAME. Several, such as seeds, are averaged.",
+            portable=True,
+            many=True,
+        ),
+        Input(
+            "against",
+            "One or more models to compare with, by a paired confidence interval.",
+            portable=True,
+            many=True,
+            optional=True,
+        ),
+    ),
+    summary=Stage(
+        name="eval-summary",
+        help="",
+        version=1,
+        config=Config,
+        run=f"{__name__}.summary:summarise",
+        kind="evaluation",
+    ),
     parallel=True,
 )

@@ -11,7 +11,7 @@ from kgrctl.distributed import team
 from kgrctl.errors import UserError
 from kgrctl.graph import MultiMap
 from kgrctl.progress import bar, clock
-from kgrctl.ranking import rank
+from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
@@ -49,6 +49,10 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     if not len(stored):
         why = " that the model was not trained on" * bool(held_out)
         raise UserError(f"The dataset has no {config.split} triples{why}.")
+    trained_on = held_out - len(stored)
+    if config.sample:
+        order = torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))
+        stored = stored[order[: config.sample].sort().values]
     triples, known, half = dataset.directed(stored), dataset.known_answers, len(stored)
     if dataset.device.type == "cuda":  # compile outside the timing
         rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
@@ -60,23 +64,26 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         seconds = clock() - start
 
     assert ranks.guesses
+    curve = read_curve(model)
     columns = {
         name: getattr(ranks, name).numpy() for name in ("rank", "reciprocal", "better", "tied")
     }
     table = pl.DataFrame({"asked": ["tail"] * half + ["head"] * half, **columns})
     if team.rank() == 0:
-        dataset.named(stored.repeat(2, 1)).hstack(table).write_ipc(job.out / "ranks.arrow")
+        dataset.named(stored.repeat(2, 1)).hstack(table).write_ipc(job.out / RANKS)
+        curve.reliability(ranks.guesses).write_ipc(job.out / RELIABILITY)
     return {
         **ranks.metrics(),
         "queries": len(triples),
         "queries_per_s": ranks.distinct / seconds,
-        "calibration_error": read_curve(model).error(ranks.guesses),
-        "trained_on": held_out - half,
+        "calibration_error": curve.error(ranks.guesses),
+        "trained_on": trained_on,
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
         "baseline": rank(AnswerCounts(dataset), triples, known).metrics(),
         "protocol": {
             "split": "ind_valid and ind_test" if unseen else config.split,
+            "sample": config.sample,
             "graph": "ind_train" if unseen else "train",
             "directions": "both",
             "candidates": "all entities",

@@ -15,6 +15,7 @@ pretrain_gnn = Stage(
     parallel=True,
     default_name="gnn",
     preset=presets.predictor,
+    search=("lr=0.002:0.05:log", "dropout=0:0.4", "smoothing=0:0.3", "anchor_degree=0,4,8,16"),
     scorer=f"{__name__}.predictor.task:load",
 )
 
@@ -38,6 +39,7 @@ pretrain_rl = Stage(
         ),
     ),
     preset=presets.walker,
+    search=("lr=0.001:0.02:log", "entropy=0.001:0.1:log", "action_dropout=0.1:0.9"),
     scorer=f"{__name__}.walker.task:load",
 )
 
@@ -67,5 +69,6 @@ train_lrgcn = Stage(
         ),
     ),
     preset=presets.joint,
+    search=("lr=0.0005:0.01:log", "beta=0.01:2:log", "gamma=0.5:30:log"),
     scorer=f"{__name__}.joint.scorer:SupportedScorer",
 )

@@ -82,6 +82,7 @@ class WalkerConfig(SharedConfig):
     shaping: bool = option(True, "Reward a wrong answer with the predictor's probability.")
     beam: int = option(128, "Beam width when ranking.", 1)
     paths: int = option(20, "Paths mined for each directed training triple.", 1)
+    mined: int = option(200_000, "Directed training triples to mine, at most; drawn at random.", 1)
     rule_prior: float | None = option(
         None, "A rule's precision before any evidence. Automatic: that of all paths.", 1e-6, 1
     )

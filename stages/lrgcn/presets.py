@@ -27,6 +27,7 @@ PAPER_PREDICTOR: Values = {
     "kernel_size": 7,
 }
 PAPER_WALKER: Values = {"width": 200, "lstm_layers": 3, "rule_prior": 0.5, "lr": 0.001}
+PAPER_WALKER |= {"mined": 10**9}
 # The paper's beta, gamma and lambda.
 PAPER_WEIGHTS = {
     "fb15k237@0.1": (1, 5, 0),

@@ -17,6 +17,7 @@ stage = Stage(
     scorer=f"{__name__}.scorer:load",
     graphs="same relations",
     parallel=True,
+    search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5", "max_length=3:6"),
     inputs=(
         Input(
             "ppr",

@@ -45,6 +45,12 @@ class MokgrScorer:
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
         return self.reason(subject, relation).scores
 
+    def embeddings(self) -> tuple[Tensor | None, Tensor]:
+        """An entity has only its profile's features, and a relation one vector for each layer."""
+        relations = torch.cat([layer.relation for layer in self.model.layers], 1)  # type: ignore[misc]
+        census, features = self.world.census, self.world.features
+        return None if census is None or features is None else features[census.profile_N], relations
+
     @torch.no_grad()
     def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
         query = torch.tensor([[subject], [relation]], device=self.graph.device)

@@ -60,7 +60,12 @@ def predict(
         Option(metavar="[all|train]", help="Use every known fact, or the training graph alone."),
     ] = "all",
     encoding: Annotated[str, Option(help="The encoding of --queries and --candidates.")] = "utf-8",
-    output: Annotated[Path | None, Option(help="Write a new .csv, .parquet or .json file.")] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            help="Write a new .csv, .tsv, .parquet, .arrow, .json or .nt file, or draw an .svg."
+        ),
+    ] = None,
     gpus: Annotated[int | None, Option(help="0 is the CPU.")] = None,
     backend: Annotated[
         str | None, Option(metavar="[torch|scatter|numba|triton]", help="Kernels.")

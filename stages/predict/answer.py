@@ -14,9 +14,10 @@ from kgrctl.errors import UserError
 from kgrctl.reading.config import ROLES, ReadingConfig
 from kgrctl.reading.files import read_table
 from kgrctl.reading.triples import read_triples
+from kgrctl.writing import check_new
 
 from . import Request
-from .present import check_output, report
+from .present import OUTPUTS, report
 
 USAGE = "Give --relation with --head or --tail (or both); or --queries FILE; or --missing."
 
@@ -28,7 +29,10 @@ def prepare(request: Request) -> Callable[[Model], Report]:
         raise UserError(USAGE)
     if (single and request.relation is None) or (request.queries and request.relation):
         raise UserError(USAGE)
-    check_output(request.output)
+    if request.output:
+        check_new(request.output, OUTPUTS)
+        if request.output.suffix.lower() == ".svg" and not request.explain:
+            raise UserError("A drawing shows the paths behind the answers. Add --explain.")
     reading = ReadingConfig(encoding=request.encoding)
     rows = pl.DataFrame(
         [(request.head, request.relation, request.tail)],

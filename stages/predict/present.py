@@ -9,23 +9,16 @@ from typing import Any
 import polars as pl
 
 from kgrctl.answering import Model
+from kgrctl.answering.drawing import draw
 from kgrctl.cli import Report
 from kgrctl.cli.output import cell, plain, table
-from kgrctl.errors import UserError
 from kgrctl.store.workspace import replace_file
+from kgrctl.writing import TABLES, write_ntriples, write_table
 
 GRAPHS = {"all": "every known fact, held-out ones included", "train": "the training graph alone"}
 MEANING = "the chance of being a missing answer, given that the query has one"
+OUTPUTS = (*TABLES, ".json", ".nt", ".svg")
 Row = dict[str, Any]
-
-
-def check_output(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".csv", ".parquet", ".json"):
-        raise UserError(f"--output must end in .csv, .parquet or .json, not {path.name!r}.")
-    if path and path.exists():
-        raise UserError(f"{path} exists already. Remove it, or choose another --output.")
-    if path and not path.parent.is_dir():
-        raise UserError(f"There is no folder {path.parent}.")
 
 
 def report(model: Model, found: pl.DataFrame, output: Path | None) -> Report:
@@ -57,32 +50,27 @@ def _rows(found: pl.DataFrame) -> list[Row]:
 
 
 def _write(model: Model, found: pl.DataFrame, about: Row, path: Path, suffix: str) -> None:
-    if suffix == ".parquet":
-        found.write_parquet(path)
-    elif suffix == ".json":
+    if suffix == ".json":
         path.write_text(json.dumps(about | {"answers": _rows(found)}, indent=2))
+    elif suffix == ".svg":
+        path.write_text(draw(model, _rows(found)), encoding="utf-8")
+    elif suffix == ".nt":
+        write_ntriples(found, path)
     else:
-        if "paths" in found.columns:
+        if "paths" in found.columns and suffix in (".csv", ".tsv"):
             texts = [
                 " | ".join(_chain(model, row, each) for each in row["paths"])
                 for row in _rows(found)
             ]
             found = found.with_columns(paths=pl.Series(texts, dtype=pl.String))
-        # An apostrophe keeps a spreadsheet from running a name as a formula.
-        found.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv(
-            path, include_bom=True
-        )
+        write_table(found, path, suffix)
 
 
 def _chain(model: Model, row: Row, path: Row) -> str:
     """a --r--> b <--s-- c: each arrow points as its fact is stored."""
-    here = row["tail" if row.get("asked") == "head" else "head"]
-    words = [model.entities.readable(here)]
-    for head, relation, tail in path["triples"]:
-        name = model.relations.readable(relation)
-        arrow, here = (f"--{name}-->", tail) if head == here else (f"<--{name}--", head)
-        words += [arrow, model.entities.readable(here)]
-    return " ".join(words)
+    start, steps = model.walk(row, path)
+    arrows = (f"--{r}--> {to}" if forward else f"<--{r}-- {to}" for r, forward, to in steps)
+    return " ".join([start, *arrows])
 
 
 def _text(model: Model, rows: list[Row]) -> str:
@@ -106,7 +94,8 @@ def _text(model: Model, rows: list[Row]) -> str:
             rule = (
                 "" if path["rule_weight"] is None else f"  (rule weight {path['rule_weight']:.2f})"
             )
-            out.append(plain(f"      {path['weight']:.3f}  {_chain(model, row, path)}{rule}"))
+            part = f"  (from {path['part']})" * bool(path["part"])
+            out.append(plain(f"      {path['weight']:.3f}  {_chain(model, row, path)}{rule}{part}"))
         if "choices" in row and not row["paths"]:
             out.append("      no path was found")
         if row.get("choices") and row.get("query") != following.get("query", -1):

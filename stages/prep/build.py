@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,7 +22,8 @@ from . import splitting
 from .config import PrepConfig
 from .limits import check_limits
 from .profile import profile
-from .sources import label_files, registry, split_files
+from .registry import READING, entry_of, published
+from .sources import label_files, split_files
 
 SPLITS = ("train", "valid", "test")
 Frames = dict[str, pl.DataFrame]
@@ -30,8 +32,9 @@ Frames = dict[str, pl.DataFrame]
 def prepare(job: Job[PrepConfig]) -> Values:
     config, source = job.config, job.source
     assert source
+    as_published = source.benchmark in published()
     if source.benchmark:
-        frames, literals = _read_registered(source.benchmark, job.out), 0
+        frames, literals = _read_registered(source.benchmark, config, job.out)
     else:
         assert source.path
         files = split_files(source.path)
@@ -41,7 +44,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
             raise UserError(f"{source.path} is split already. Drop --split-by.")
         frames, literals = _read(parts, config)
     if frames["train"].is_empty():
-        raise UserError(f"{source.path} holds no training triples.")
+        raise UserError(f"{source.path or source.name} holds no training triples.")
 
     lines = sum(map(len, frames.values()))
     relations = _vocabulary(frames, ["relation"])
@@ -57,7 +60,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
         vocabularies.append(digest(entities.to_list()))
         own = {split: _encode(frame, entities, relations) for split, frame in own.items()}
         results["duplicates"] -= sum(map(len, own.values()))
-        results["overlap"] += _separate(own, drop=not source.benchmark)
+        results["overlap"] += _separate(own, drop=not as_published)
         splits = {split: frame.select(ROLES).to_numpy(order="c") for split, frame in own.items()}
         if not prefix:
             splits = _complete(splits, own["train"], config, inductive="ind_train" in frames)
@@ -69,7 +72,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
         arrays["train"] = arrays["train"][splitting.thin(arrays["train"], config.keep, config.seed)]
     write_arrays(job.out / "triples.h5", arrays)
     if results["overlap"]:
-        fate = "as published" if source.benchmark else "and were left only in the earlier one"
+        fate = "as published" if as_published else "and were left only in the earlier one"
         logger.warning(
             "{} held-out triples are also in an earlier split, {}", results["overlap"], fate
         )
@@ -101,11 +104,12 @@ def _read(
     return frames, literals
 
 
-def _read_registered(name: str, scratch: Path) -> Frames:
+def _read_registered(name: str, config: PrepConfig, scratch: Path) -> tuple[Frames, int]:
     from .download import fetch, location
 
-    entry = registry()[name]
-    config = PrepConfig(columns=entry["columns"], header=False, separator="tab")
+    entry, verbatim, literals = entry_of(name), name in published(), 0
+    layout: Values = {"header": False, "separator": "tab"} if verbatim else {}
+    config = replace(config, **layout, **{key: entry[key] for key in READING if key in entry})
 
     def urls(split: str) -> str:
         files = [f for f in entry["files"] if split in f.get("members", [f.get("split")])]
@@ -115,20 +119,22 @@ def _read_registered(name: str, scratch: Path) -> Frames:
     with TemporaryDirectory(dir=scratch) as folder:
         for split, paths in fetch(name, entry, Path(folder)).items():
             try:
-                frames |= _read({split: paths}, config, verbatim=True)[0]
+                read, skipped = _read({split: paths}, config, verbatim)
+                frames, literals = frames | read, literals + skipped
             except UserError as error:
                 raise UserError(f"{urls(split)}: {str(error).replace(f'{folder}/', '')}") from None
-            if (found := len(frames[split])) != (expected := entry["lines"][split]):
+            found = len(frames[split])
+            if found != (expected := entry.get("lines", {}).get(split, found)):
                 raise UserError(f"{urls(split)}: {found:,} lines, but {expected:,} were expected.")
-    return frames
+    return frames, literals
 
 
 def _check_counts(name: str, results: Values) -> None:
     from .download import location
 
-    entry = registry()[name]
+    entry = entry_of(name)
     for what in ("entities", "relations"):
-        if results[what] != entry[what]:
+        if results[what] != entry.get(what, results[what]):
             urls = ", ".join(location(name, file) for file in entry["files"])
             raise UserError(f"{urls}: {results[what]:,} {what}, but {entry[what]:,} were expected.")
 

@@ -1,11 +1,11 @@
-"""Fetch a registered dataset's files, from their public URLs or from a mirror."""
+"""Fetch a registered dataset's files, from their URLs or from a mirror of the published ones."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import tarfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pooch
@@ -15,6 +15,8 @@ from loguru import logger
 from kgrctl.errors import UserError
 from kgrctl.progress import bar
 from kgrctl.store import file_digest
+
+from .registry import published
 
 
 def fetch(dataset: str, entry: dict[str, Any], folder: Path) -> dict[str, list[Path]]:
@@ -28,17 +30,23 @@ def fetch(dataset: str, entry: dict[str, Any], folder: Path) -> dict[str, list[P
         if "members" not in file:
             splits.setdefault(file["split"], []).append(target)
             continue
-        with tarfile.open(target) as archive:
-            for split, member in file["members"].items():
-                content = archive.extractfile(member)
-                assert content, "the hash vouches for the archive's members"
-                splits[split] = [folder / f"{split}.txt"]
-                splits[split][0].write_bytes(content.read())
+        for split, member in file["members"].items():
+            path = folder / f"{len(list(folder.iterdir()))}-{PurePosixPath(member).name}"
+            path.write_bytes(_member(target, member, url))
+            splits.setdefault(split, []).append(path)
     return splits
 
 
+def _member(archive: Path, name: str, url: str) -> bytes:
+    try:
+        with tarfile.open(archive) as opened:
+            return opened.extractfile(name).read()  # type: ignore[union-attr]
+    except (tarfile.TarError, EOFError, KeyError, AttributeError):
+        raise UserError(f"{url} is not a tar archive that holds the file {name!r}.") from None
+
+
 def location(dataset: str, file: dict[str, Any]) -> str:
-    mirror = os.environ.get("KGRCTL_MIRROR")
+    mirror = dataset in published() and os.environ.get("KGRCTL_MIRROR")
     return f"{mirror.rstrip('/')}/{dataset}/{file['name']}" if mirror else file["url"]
 
 

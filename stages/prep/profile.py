@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kgrctl.distances import FARTHEST, hops
 from kgrctl.reading.config import ROLES
 from kgrctl.stage import Values
 
 MIRRORED = 0.7  # share of a relation's triples whose reverse must be present
-FARTHEST, SAMPLE = 5, 256
+SAMPLE = 256
 
 
 def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> Values:
@@ -44,25 +45,10 @@ def _mirrors(train: NDArray) -> list[tuple[int, int]]:
 
 
 def _distances(train: NDArray, held_out: NDArray, entities: int) -> dict[str, float]:
-    """The share of sampled triples whose ends are so many hops apart in the training graph.
-
-    All the searches run at once: each entity holds one bit per sampled triple.
-    """
+    """The share of sampled triples whose ends are so many hops apart in the training graph."""
     if not len(held_out):
         return {}
     sample = held_out[np.random.default_rng(0).permutation(len(held_out))[:SAMPLE]]
-    word, place = np.divmod(np.arange(len(sample)), 64)
-    bit = np.uint64(1) << place.astype(np.uint64)
-    reached = np.zeros((word[-1] + 1, entities), dtype=np.uint64)
-    np.bitwise_or.at(reached, (word, sample[:, 0]), bit)
-    head, tail = (np.ascontiguousarray(train[:, i], dtype=np.intp) for i in (0, 2))
-    shares, within = {}, 0.0
-    for hops in range(1, FARTHEST + 1):
-        for bits in reached if within < 1 else ():
-            from_heads, from_tails = bits[head], bits[tail]
-            for target, arriving in ((tail, from_heads), (head, from_tails)):
-                (some,) = arriving.nonzero()
-                np.bitwise_or.at(bits, target[some], arriving[some])
-        share = float((reached[word, sample[:, 2]] & bit > 0).mean())
-        shares[str(hops)], within = round(share - within, 3), share
-    return shares | {"more": round(1 - within, 3)}
+    counts = np.bincount(hops(train, sample, entities), minlength=FARTHEST + 2)[1:]
+    names = [*map(str, range(1, FARTHEST + 1)), "more"]
+    return {name: round(float(n) / len(sample), 3) for name, n in zip(names, counts, strict=True)}

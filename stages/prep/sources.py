@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-import tomllib
-from functools import cache
 from pathlib import Path
-from typing import Any
 
+from kgrctl.config import flag
 from kgrctl.errors import UnknownSource, UserError
 from kgrctl.reading.config import uncompressed
 from kgrctl.stage import Source, Values
@@ -15,6 +13,7 @@ from kgrctl.store import digest, file_digest
 from kgrctl.store.names import ID
 
 from .limits import check_size
+from .registry import entry_of, known, local_digests, published
 
 FORMATS = ("", ".txt", ".tsv", ".csv", ".parquet", ".arrow", ".feather", ".nt", ".ttl")
 # File names within a folder, less their suffixes, and the part of the dataset that each holds.
@@ -25,11 +24,6 @@ PARTS = {
     **{name: name for name in ("facts", "ind_train", "ind_valid", "ind_test")},
 }
 READING = ("columns", "header", "separator", "encoding", "split_by", "holdout")
-
-
-@cache
-def registry() -> dict[str, dict[str, Any]]:
-    return tomllib.loads(Path(__file__).with_name("datasets.toml").read_text(encoding="utf-8"))
 
 
 def split_files(path: Path) -> dict[str, Path]:
@@ -60,20 +54,23 @@ def locate(text: str, given: Values, name: str | None) -> Source:
     labels = label_files(given.get("labels"))
     options: Values = {"labels": ",".join(str(file.resolve()) for file in labels)} if labels else {}
     fingerprint = {"labels": [file_digest(file) for file in labels]}
-    if benchmark in registry() and re.fullmatch(r"(\d*\.?\d+(e-\d+)?)?", share):
+    if benchmark in known() and re.fullmatch(r"(\d*\.?\d+(e-\d+)?)?", share):
         if share and given.get("keep", float(share)) != float(share):
             raise UserError(f"{text} and --keep {given['keep']} disagree. Give one of them.")
         options |= {"keep": float(share)} if share else {}
         for key in given.keys() & set(READING):
-            raise UserError(f"{benchmark} is read as published. Drop --{key.replace('_', '-')}.")
+            if benchmark in published() or key not in ("split_by", "holdout"):
+                raise UserError(f"{benchmark} is read as registered. Drop {flag(key)}.")
         default = benchmark + _suffix(given | options)
         if name != default:
             _refuse_registered(name)
-        entry = {"entry": digest(registry()[benchmark])}
+        entry: Values = {"entry": digest(entry_of(benchmark))}
+        if digests := local_digests(entry_of(benchmark)):
+            entry["files"] = digests
         return Source(default, fingerprint | entry, options, benchmark)
     path = Path(text).expanduser()
     if not text or not path.exists():
-        raise UnknownSource(text, registry())
+        raise UnknownSource(text, known())
     _refuse_registered(name)
     path = path.resolve()
     check_size(split_files(path).values())
@@ -82,7 +79,7 @@ def locate(text: str, given: Values, name: str | None) -> Source:
     }
     stem = path.name if path.is_dir() else path.name[: len(uncompressed(path).stem)]
     stem = re.sub(r"[^\w.+-]+", "-", stem).lstrip(".+-") or "data"
-    default = f"{stem}-local" if stem in registry() or ID.fullmatch(stem) else stem
+    default = f"{stem}-local" if stem in known() or ID.fullmatch(stem) else stem
     return Source(default + _suffix(given), fingerprint | files, options, path=path)
 
 
@@ -92,5 +89,5 @@ def _suffix(given: Values) -> str:
 
 
 def _refuse_registered(name: str | None) -> None:
-    if name and name.partition("@")[0] in registry():
+    if name and name.partition("@")[0] in known():
         raise UserError(f"{name!r} belongs to a registered dataset. Choose another --name.")

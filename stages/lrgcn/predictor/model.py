@@ -48,5 +48,8 @@ class PredictorScorer:
             scores.view(-1).index_add_(0, *model.prior(subject, relation))
         return scores
 
+    def embeddings(self) -> tuple[Tensor, Tensor]:
+        return self.encoded
+
     def probabilities(self, scores_BN: Tensor) -> Tensor:
         return scores_BN.sigmoid() if self.model.config.loss == "bce" else scores_BN.softmax(1)

@@ -1,4 +1,4 @@
-"""The paths mined for every directed training triple. The walker's artifact keeps them."""
+"""The paths mined for directed training triples. The walker's artifact keeps them."""
 
 from __future__ import annotations
 
@@ -30,12 +30,14 @@ class Mined:
     def mine(cls, policy: Policy) -> Mined:
         triples, found = policy.dataset.directed(policy.dataset.train), []
         size = 4096 if triples.is_cuda else 512
+        order = torch.randperm(len(triples), generator=torch.Generator().manual_seed(0))
+        chosen = order[: policy.config.mined].sort().values.to(triples.device)
         with bar("Mining paths") as report:
-            for start in range(0, len(triples), size):
-                queries = Queries(*triples[start : start + size].unbind(1))
+            for done, rows in enumerate(chosen.split(size)):
+                queries = Queries(*triples[rows].unbind(1))
                 paths = beam_search(policy.eval(), queries, policy.config.paths).distinct()
-                found.append(paths._replace(query=paths.query + start))
-                report(start / len(triples), start)
+                found.append(paths._replace(query=rows[paths.query]))
+                report(done * size / len(chosen), done * size)
         paths = Paths(*map(torch.cat, zip(*found, strict=True)))
         _, asked, answer = triples[paths.query].unbind(1)
         rules, rule = Rules.tally(asked, paths, paths.end == answer, policy.config.rule_prior)

@@ -47,6 +47,9 @@ class WalkerScorer:
         scores.view(-1).scatter_reduce_(0, paths.query * entities + paths.end, merit, "amax")
         return scores
 
+    def embeddings(self) -> tuple[Tensor, Tensor]:
+        return self.policy.entities, self.policy.relations
+
     def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
         query = torch.tensor([[subject], [relation]], device=self.policy.dataset.device)
         paths = beam_search(self.policy, Queries(*query), self.policy.config.beam).distinct()

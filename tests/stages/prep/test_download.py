@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support import ROOT, SHARED
 
-from kgrctl_stages.prep.sources import registry
+from kgrctl_stages.prep.registry import published
 
 FILES = {
     "train.txt": b"a\tb\tr\nb\tc\tr\nb\tc\tr\n",
@@ -45,7 +45,7 @@ def server(monkeypatch):
         ]
         counts = {"entities": 3, "relations": 1, "lines": {"train": 3, "valid": 1, "test": 1}}
         monkeypatch.setitem(
-            registry(), "toy", {"columns": "head,tail,relation", "files": files, **counts}
+            published(), "toy", {"columns": "head,tail,relation", "files": files, **counts}
         )
         monkeypatch.delenv("KGRCTL_MIRROR")
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -77,7 +77,7 @@ def test_an_archive_is_unpacked(cli, server):
             archive.addfile(member, io.BytesIO(body))
     server.files = {"toy.tar.gz": packed.getvalue()}
     file = {"name": "toy.tar.gz", "url": f"{server.url}/toy.tar.gz"}
-    registry()["toy"]["files"] = [file | {"members": {name[:-4]: name for name in FILES}}]
+    published()["toy"]["files"] = [file | {"members": {name[:-4]: name for name in FILES}}]
     assert cli("prep toy")["train"] == 2
 
 
@@ -105,7 +105,7 @@ def test_a_wrong_hash(cli, server):
     ],
 )
 def test_counts_check_a_file_without_a_hash(cli, server, body, cause):
-    del registry()["toy"]["files"][0]["sha256"]
+    del published()["toy"]["files"][0]["sha256"]
     server.files["train.txt"] = body
     message = cli.fails("prep toy")
     assert f"{server.url}/public/train.txt" in message
@@ -121,12 +121,12 @@ def test_the_top_level_registry_is_the_shipped_one():
 
 
 @pytest.mark.usefixtures("mirror")
-@pytest.mark.parametrize("name", registry())
+@pytest.mark.parametrize("name", published())
 def test_every_registered_dataset_matches_its_source(cli, name):
     sources = json.loads((SHARED / "sources.json").read_text())
-    assert sources.keys() == registry().keys()
+    assert sources.keys() == published().keys()
     files, counts = sources[name]["files"], sources[name]["counts"]
-    ours = [(file["url"], file.get("sha256")) for file in registry()[name]["files"]]
+    ours = [(file["url"], file.get("sha256")) for file in published()[name]["files"]]
     assert ours == [(file["url"], file["sha256"]) for file in files]
     if all(file["in_mirror"] for file in files):
         result = cli("prep", name)

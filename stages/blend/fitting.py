@@ -1,0 +1,140 @@
+"""Fit a blend's weights to the candidates that its parts put first on validation queries."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kgrctl.dataset import Dataset
+from kgrctl.errors import NotFinite, UserError
+from kgrctl.progress import bar
+from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, calibrate
+from kgrctl.scoring import WEIGHTS, Scorer, finite, write_curve, write_tensors
+from kgrctl.stage import Job, Values, graphs_of
+
+from . import BlendConfig
+from .scorer import Blend, load_parts, opinion
+
+RIVALS = 24  # wrong answers that each part puts forward
+FOLDS = 4
+TIES = (30.0, 5.0)  # how strongly a relation's own weights may be tied to the shared ones
+GRAPHS = ["own", "same entities", "same relations"]
+
+
+class Contests(NamedTuple):
+    """For each validation triple, the wrong answers that the parts favour."""
+
+    scores: Tensor  # [triples, candidates, parts], less the answer's
+    rival: Tensor  # [triples, candidates]: false for repeats and known answers
+    relation: Tensor
+    close: Tensor  # whether some part puts the answer among its rivals
+
+    def take(self, rows: Tensor) -> Contests:
+        return Contests(*(field[rows] for field in self))
+
+    def margins(self, weights_RP: Tensor) -> Tensor:
+        mixed = (self.scores * weights_RP.index_select(0, self.relation)[:, None]).sum(2)
+        return mixed.masked_fill(~self.rival, -torch.inf)
+
+    def reciprocal(self, weights_RP: Tensor) -> Tensor:
+        margins = self.margins(weights_RP)
+        return Ranks((margins > 0).sum(1), (margins == 0).sum(1) + 1).reciprocal
+
+
+def blend(job: Job[BlendConfig]) -> Values:
+    models, dataset = job.all("model"), Dataset.load(job.inputs["data"], job.runtime.device)
+    if len(models) < 2:
+        raise UserError("A blend needs two or more models: --model A --model B.")
+    if not len(dataset.valid):
+        raise UserError("The dataset has no validation triples to fit a blend on.")
+    parts, kinds = load_parts(models, dataset, job.runtime), 2 * dataset.relations
+    triples = dataset.shuffled_valid()[: job.config.sample]
+    contests = gather(list(parts.values()), triples, dataset)
+    # A triple's two directions, and its mirror, share a fold.
+    fold = (triples[:, 0] + triples[:, 2]).cpu() % FOLDS
+    weights, form = choose(contests, fold, kinds, job.config.per_relation)
+    scorer = Blend(parts, weights.to(dataset.device))
+    ranks, curve = calibrate(scorer, dataset, min(len(triples), CALIBRATION_SAMPLE))
+    write_tensors(job.out / WEIGHTS, {"weights": weights})
+    write_curve(job.out, curve)
+    shares = F.normalize(weights, p=1)[contests.relation].mean(0).tolist()
+    return {
+        "valid_mrr": ranks.metrics()["mrr"],
+        "valid_queries": len(ranks.better),
+        "form": form,
+        "weights": {model.id: share for model, share in zip(models, shares, strict=True)},
+        "graphs": min(map(graphs_of, models), key=GRAPHS.index),
+        **job.runtime.report(),
+    }
+
+
+@torch.no_grad()
+def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Contests:
+    size, found = min(256, *(part.batch_size for part in parts)), []
+    with bar("Scoring") as report:
+        for start in range(0, len(triples), size):
+            subject, relation, answer = triples[start : start + size].T.contiguous()
+            scores = torch.stack([opinion(part, subject, relation) for part in parts])
+            if not finite(scores):
+                raise NotFinite
+            scores -= scores.gather(2, answer[:, None].expand(len(parts), -1, 1))
+            query, known = dataset.known_answers.lookup(subject, relation)
+            scores[:, query, known] = -torch.inf
+            best, entity = scores.topk(min(RIVALS, dataset.entities))
+            entity = entity.transpose(0, 1).flatten(1).sort().values
+            values = scores.gather(2, entity.expand(len(parts), -1, -1)).permute(1, 2, 0)
+            rival = values[:, :, 0].isfinite() & (entity != F.pad(entity, (1, -1), value=-1))
+            close = (best[:, :, -1] < 0).any(0)
+            found.append([t.cpu() for t in (values.nan_to_num(neginf=0), rival, relation, close)])
+            report(start / len(triples), start)
+    return Contests(*map(torch.cat, zip(*found, strict=True)))
+
+
+def choose(
+    contests: Contests, fold: Tensor, kinds: int, per_relation: bool | None
+) -> tuple[Tensor, str]:
+    """The weights [R, parts] of the form that does best on the folds it was not fitted to.
+
+    One part alone must beat the shared weights clearly, since the best of several is partly luck.
+    """
+
+    def tried(tie: float | None) -> Tensor:
+        found = torch.zeros(len(fold), dtype=torch.float64)
+        for held_out in (fold == k for k in range(FOLDS)):
+            weights = fit(contests.take(~held_out), kinds, tie)
+            found[held_out] = contests.take(held_out).reciprocal(weights)
+        return found
+
+    ties = [None] * (not per_relation) + list(TIES) * (per_relation is not False)
+    results = {tie: tried(tie) for tie in ties}
+    tie = max(ties, key=lambda tie: float(results[tie].mean()))
+    alone = [row.expand(kinds, -1) for row in torch.eye(contests.scores.shape[2])]
+    single = max(alone, key=lambda weights: float(contests.reciprocal(weights).mean()))
+    gain = contests.reciprocal(single) - results[tie]
+    if not per_relation and gain.mean() > 2 * (gain.var(correction=0) / len(gain)).sqrt():
+        return single.contiguous(), "one part"
+    return fit(contests, kinds, tie), "shared" if tie is None else "per relation"
+
+
+def fit(contests: Contests, kinds: int, tie: float | None) -> Tensor:
+    """Positive weights, by cross-entropy. Hopeless queries would only ask for flat scores."""
+    contests, parts = contests.take(contests.close), contests.scores.shape[2]
+    shared, own = (torch.zeros(shape, requires_grad=True) for shape in (parts, (kinds, parts)))
+    search = torch.optim.LBFGS([shared, own], max_iter=30, line_search_fn="strong_wolfe")
+
+    def weights() -> Tensor:
+        return (shared + own * (tie is not None)).clamp(-15, 8).exp() / parts
+
+    def loss() -> Tensor:
+        search.zero_grad()
+        surprise = F.pad(contests.margins(weights()), (1, 0)).logsumexp(1).sum()
+        penalty = 0.1 * shared.square().sum() + (tie or 0) * own.square().sum()
+        total = (surprise + penalty) / (len(contests.relation) + 1)
+        total.backward()
+        return total
+
+    search.step(loss)
+    return weights().detach()
