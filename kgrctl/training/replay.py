@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..progress import compiling
 from ..sizes import Capacities
 from .task import Task
 from .update import Update
@@ -35,7 +36,8 @@ class Replay:
         """Update the weights and return the loss."""
         while True:
             if len(batch) not in self.recordings:
-                self.record(batch, seed)
+                with compiling():
+                    self.record(batch, seed)
             recording = self.recordings[len(batch)]
             recording.batch.copy_(batch)
             torch.cuda.manual_seed(seed)

@@ -13,7 +13,7 @@ PEERS = Path(os.environ.get("KGRCTL_PEERS", "/nonexistent"))
 # The reference leaves the binary gate off, so no query stops early on either side.
 REFERENCE = {"preset": "paper", "binary_gate": False}
 PUBLISHED_BATCH = {"wn18rr": 50 if GPU else 20, "family": 20, "fb15k237": 10}
-LEARNING_SECONDS = 20 if GPU else 60
+LEARNING_SECONDS = 16 if GPU else 60
 
 
 @pytest.fixture
@@ -42,7 +42,15 @@ def test_mokgr(race, record, measure, data, batch, batches):
         pytest.skip("the reference needs 23 GB")
     equal = REFERENCE | {"batch_size": PUBLISHED_BATCH[data]}
     options = equal | {"batch_size": batch} if GPU else equal
-    race("train-mokgr", data, 30, options, "MoKGR", "path_gnn.py", batches * (2 if GPU else 1))
+    race(
+        "train-mokgr",
+        data,
+        15 if GPU else 30,
+        options,
+        "MoKGR",
+        "path_gnn.py",
+        batches * (2 if GPU else 1),
+    )
     if GPU:
         record(**{"equal batch": measure("ours.py", "train-mokgr", data, 5, json.dumps(equal))})
 

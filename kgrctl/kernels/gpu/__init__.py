@@ -130,7 +130,10 @@ class TritonKernels(FusedKernels):
         if kernel.__name__ in LOOK:
             sizes["LOOK"] = LOOK[kernel.__name__][_dense(graph)]
         grid = (min(rows, rows // slots + 4096),)
-        kernel[grid](*where, *adjacency, *args, **sizes, SLOTS=slots, num_warps=warps)
+        # With fused multiply-adds, threads that share a sum round it differently, and then race to
+        # store it.
+        sizes |= {"SLOTS": slots, "num_warps": warps, "enable_fp_fusion": False}
+        kernel[grid](*where, *adjacency, *args, **sizes)
 
     def _plan(self, graph: Graph, nodes: Nodes) -> tuple[Tensor, Tensor]:
         """The rows in working order, and the number of hubs, which come first.

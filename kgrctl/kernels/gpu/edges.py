@@ -118,13 +118,14 @@ def send(
             vector = pair if OWN else r
             alpha = tl.where(live[:, None], _alpha(tl.maximum(inner, 0.0), weights, MAX), 0.0)
             state, m = fetch_rows(states, x, D, WIDE), fetch_rows(scale, vector, D, WIDE)
-            message = alpha * tl.fma(state, m, fetch_rows(shift, vector, D, WIDE))
+            value = tl.fma(state, m, fetch_rows(shift, vector, D, WIDE))
             if MAX:
+                message = alpha * value
                 beats = live[:, None] & (message > result)
                 ties = tl.where(beats, 1.0, ties + (live[:, None] & (message == result)))
                 result = tl.where(beats, message, result)
             else:
-                result += message
+                result = tl.fma(value, alpha.broadcast_to(SLOTS, WIDE), result)
             largest = tl.maximum(largest, alpha)
             arrivals += live
         if share < count:
@@ -182,7 +183,7 @@ def send_back(
                 arrived, taken, last = arrived + incoming, taken + (kind == r), tl.maximum(last, y)
             edge += taken
             d_value, flush = alpha * arrived, last >= 0
-            d_state += d_value * m
+            d_state = tl.fma(d_value, m, d_state)
             place = ((q if OWN else copy) * (loop + 1) + r)[:, None] * D + column
             mask = flush[:, None] & (column < D)
             if SCALED:
