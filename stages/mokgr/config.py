@@ -62,11 +62,7 @@ class MokgrConfig(TrainingConfig):
         "Hide a training query's edge, or all edges between its entities. "
         "Automatic: the pair, if validation pairs are hardly ever adjacent.",
     )
-    skip_isolated: bool | None = option(
-        None,
-        "Do not train on an entity's only edge. "
-        "Automatic: if validation entities are hardly ever isolated.",
-    )
+    skip_isolated: bool = option(False, "Do not train on an entity's only edge.")
 
     subgraphs: bool = option(False, "Restrict each query to its subject's PPR subgraph (25).")
     max_memory: float | None = option(

@@ -38,7 +38,6 @@ PAPER_MODEL: Values = {
     "muon": 0,
     "profiles": False,
     "filtered_loss": False,
-    "skip_isolated": False,
     "binary_gate": True,
     "max_length": 8,
     "top_lengths": 4,
@@ -51,25 +50,31 @@ PAPER_MODEL: Values = {
 PAPER_EPOCHS = 300
 
 DEVICES: dict[str, Values] = {
-    "cpu": {"width": 32, "batch_size": 32, "average": 0.2, **_budgets(300)},
-    "cuda": {
-        "width": 64,
-        "batch_size": 128,
-        "max_length": 8,
-        "top_lengths": 4,
-        "average": 0.2,
-        **_budgets(1000),
-    },
+    "cpu": {"width": 32, "batch_size": 64, "average": 0.2, **_budgets(300)},
+    "cuda": {"width": 64, "batch_size": 128, "average": 0.2, **_budgets(1000)},
 }
 WORK = {"cpu": 2e9, "cuda": 6e10}  # node updates that a graph without a preset may cost
 LARGE: Values = {"subgraphs": True, "max_length": 4, "max_memory": 5}
 _UMLS: Values = {"max_length": 4, "profiles": False, "width": 64, "lr": 0.003, "epochs": 5}
+_UMLS |= {"query_rank": 0, "muon": 0}
+_DEEP: Values = {"max_length": 9, "min_length": 6, "top_lengths": 4, **_budgets(600)}
+_FREEBASE: Values = {"max_length": 4, "query_rank": 16, "muon": 1}
+_SPARSE: Values = {"query_rank": 0, "muon": 1}
 TUNED: dict[tuple[str, str], Values] = {
     ("umls", "cpu"): _UMLS | {"batch_size": 16},
     ("umls", "cuda"): _UMLS | {"batch_size": 32},
     ("family", "cpu"): {"max_length": 4, "epochs": 3},
     ("family", "cuda"): {"max_length": 4, "epochs": 6},
-    ("wn18rr", "cpu"): {"max_length": 5, "epochs": 1.5},
+    ("wn18rr", "cpu"): {"max_length": 5, "epochs": 1, "muon": 0.5, "lr": 0.007},
+    ("wn18rr", "cuda"): _DEEP | {"epochs": 2.6, "muon": 0.5},
+    ("fb15k237", "cuda"): _FREEBASE | {"epochs": 0.72},
+    ("fb15k237@0.1", "cpu"): _SPARSE | {"max_length": 3, "epochs": 1.5},
+    ("fb15k237@0.1", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2},
+    ("fb15k237@0.2", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2, "query_rank": 4},
+    ("nell23k", "cpu"): _SPARSE | {"max_length": 3, "epochs": 2, "batch_size": 32},
+    ("nell23k", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2},
+    ("wd-singer", "cpu"): _SPARSE | {"max_length": 5, "epochs": 3, "batch_size": 32},
+    ("wd-singer", "cuda"): _SPARSE | {"max_length": 7, "min_length": 4, "epochs": 3},
 }
 
 
@@ -90,8 +95,10 @@ def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
     profile, entities, edges = facts["profile"], facts["entities"], 2 * facts["train"]
     hops = profile["valid_hops"]
     needed = max((int(n) for n, share in hops.items() if n != "more" and share >= 0.03), default=3)
-    depth = min(max(needed + (hops.get("more", 0) >= 0.1), 4), 6)
-    values: Values = {"max_length": depth, "top_lengths": 3}
+    depth = min(max(needed + (hops.get("more", 0) >= 0.1), 4), 6) + (device == "cuda")
+    values: Values = {"max_length": depth}
+    if facts["train"] < 300 * facts["relations"]:  # too few triples to learn about pairs of them
+        values |= {"query_rank": 0}
     if entities < 1000 and edges > 20 * entities:  # profiles would only tell the entities apart
         values |= _UMLS | {"batch_size": 16}
     if entities > 100_000 and edges > 1_000_000:

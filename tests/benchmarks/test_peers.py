@@ -13,7 +13,7 @@ PEERS = Path(os.environ.get("KGRCTL_PEERS", "/nonexistent"))
 # The reference leaves the binary gate off, so no query stops early on either side.
 REFERENCE = {"preset": "paper", "binary_gate": False}
 PUBLISHED_BATCH = {"wn18rr": 50 if GPU else 20, "family": 20, "fb15k237": 10}
-LEARNING_SECONDS = 16 if GPU else 60
+LEARNING_SECONDS = 30 if GPU else 60
 
 
 @pytest.fixture

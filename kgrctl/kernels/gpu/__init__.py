@@ -19,13 +19,13 @@ from . import dots, edges, readout, updates
 DENSE = 16  # the mean degree from which a graph counts as dense
 # For a sparse and a dense graph: the degree above which a row gets a program to itself, and the
 # edges looked at in a round.
-HUB_DEGREE, LOOK = (32, 64), {"send": (2, 4), "send_back": (2, 4)}
+HUB_DEGREE, LOOK = (32, 64), {"send": (2, 4), "send_back": (2, 8)}
 OUTER_PARTS = 128
 # For each kernel at width 64: rows in a block, and warps. They were timed on an H100.
 SHAPES = {
     "mark": (32, 2),
     "send": (32, 1),
-    "send_back": (16, 2),
+    "send_back": (8, 1),
     "gru": (64, 4),
     "gru_back": (32, 4),
     "residual": (64, 4),
@@ -56,7 +56,7 @@ class TritonKernels(FusedKernels):
         out, strongest, shares = (sent.states.new_empty(shape) for shape in shapes)
         if not len(sources):  # the kernel reads the first row in any case
             return out.zero_(), strongest.zero_(), shares.zero_()
-        given = sources.table(view.graph.entities), *sent, out, strongest, shares
+        given = sources.table(view.graph.entities), *_gathered(view, sent), out, strongest, shares
         self._walk(edges.send, view, targets, *given, MAX=how == "max", OWN=sent.per_query, **sizes)
         return out, strongest, shares
 
@@ -70,7 +70,9 @@ class TritonKernels(FusedKernels):
         peak: Tensor | None,
     ) -> Messages:
         found = blank_gradients(sent, edges.COPIES.value)
-        given = targets.table(view.graph.entities), *sent, grad if peak is None else peak, grad
+        grad = _half(grad) if _dense(view.graph) else grad
+        given = *_gathered(view, sent), grad if peak is None else peak, grad
+        given = targets.table(view.graph.entities), *given
         sizes = _sizes(sent.states, sent.keys)
         sizes |= {
             "OWN": sent.per_query,
@@ -166,8 +168,7 @@ class TritonKernels(FusedKernels):
         sizes = width, _padded(width)
         block, warps = _shape(kernel.__name__ + "_back" * (grad is not None), sizes[1])
         blocks = max(1, triton.cdiv(rows, block))
-        # The interpreter, which runs on the CPU, has no bfloat16.
-        matrices = matrices.bfloat16() if matrices.is_cuda else matrices
+        matrices = _half(matrices)
         given = *update._replace(matrices=matrices), rows, len(previous), len(update.dropout)
         if grad is None:
             out = torch.empty_like(aggregate)
@@ -192,6 +193,20 @@ class TritonKernels(FusedKernels):
             num_stages=3,
         )
         return [*grads, partial.sum(1), d_vectors.sum(0)]
+
+
+def _half(tensor: Tensor) -> Tensor:
+    """The interpreter, which runs on the CPU, has no bfloat16."""
+    return tensor.bfloat16() if tensor.is_cuda else tensor
+
+
+def _gathered(view: View, sent: Messages) -> Messages:
+    """On a dense graph a row is read so often that it pays to halve it first."""
+    if not _dense(view.graph):
+        return sent
+    return sent._replace(
+        states=_half(sent.states), scale=_half(sent.scale), shift=_half(sent.shift)
+    )
 
 
 def _dense(graph: Graph) -> bool:

@@ -15,7 +15,7 @@ def fetch_rows(base, row, D: tl.constexpr, WIDE: tl.constexpr):
     """Rows that all exist. It takes far fewer instructions than masking them."""
     column = tl.arange(0, WIDE)[None, :]
     places = base + row[:, None].to(tl.int64) * D + column
-    return tl.load(places) if D == WIDE else tl.load(places, column < D, 0.0)
+    return (tl.load(places) if D == WIDE else tl.load(places, column < D, 0.0)).to(tl.float32)
 
 
 @triton.jit

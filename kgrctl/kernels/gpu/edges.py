@@ -164,6 +164,7 @@ def send_back(
         )
         far, one, other = _hidden_end(hidden, q, e)
         state, key = load_rows(states, row, write, D, WIDE), load_rows(keys, row, write, A, NARROW)
+        state = state.to(tl.float32)
         d_state, d_key = tl.zeros_like(state), tl.zeros_like(key)
         while tl.max((end - edge).to(tl.int32)) > 0:
             r = tl.load(relation + edge, edge < end, 0)
@@ -176,7 +177,7 @@ def send_back(
             for k in tl.static_range(LOOK):
                 kind, near = _edge(relation, target, edge + k, end, loop, far, one, other)
                 y = tl.load(table + q * entities + near, (near >= 0) & (kind == r), -1)
-                incoming = load_rows(grad, y.to(tl.int64), y >= 0, D, WIDE)
+                incoming = load_rows(grad, y.to(tl.int64), y >= 0, D, WIDE).to(tl.float32)
                 if MAX:
                     won = alpha * value == load_rows(peak, y.to(tl.int64), y >= 0, D, WIDE)
                     incoming = tl.where(won, incoming, 0.0)

@@ -12,8 +12,11 @@ WIDTH, LAYERS, NEGATIVES, BATCH = 32, 6, 32, 64 if GPU else 8
 
 def main(checkout, data, seconds):
     dataset = prepare(checkout, data)
+    import torch_geometric
     from torch_geometric.data import Data
     from ultra import models, tasks
+
+    torch_geometric.__version__ = torch_geometric.__version__.partition(".post")[0]  # it parses it
 
     edges, kinds = dataset.directed(dataset.train), 2 * dataset.relations
     graph = Data(edge_index=edges[:, ::2].T.contiguous(), edge_type=edges[:, 1].contiguous())
