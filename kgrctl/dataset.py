@@ -104,15 +104,14 @@ class Dataset:
         adjacent = neighbours.contains(self.valid[:, 0], self.valid[:, 2])
         return float(adjacent.float().mean()) < HARDLY_EVER
 
-    def worth_asking(self, skip_isolated: bool | None) -> Tensor:
+    def worth_asking(self) -> Tensor:
         """Mark the training triples to ask about, given that a query's own edge is hidden.
 
         Hiding an entity's only edge poses a question unlike the held-out ones, unless those have
-        isolated entities too. `None` decides by the validation triples.
+        isolated entities too.
         """
-        if skip_isolated is None:
-            isolated = (self.degree[self.valid[:, ::2]] == 0).any(1)
-            skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
+        isolated = (self.degree[self.valid[:, ::2]] == 0).any(1)
+        skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
         connected = (self.degree[self.train[:, ::2]] > 1).all(1)
         return connected if skip_isolated and connected.any() else torch.ones_like(connected)
 

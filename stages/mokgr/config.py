@@ -62,7 +62,11 @@ class MokgrConfig(TrainingConfig):
         "Hide a training query's edge, or all edges between its entities. "
         "Automatic: the pair, if validation pairs are hardly ever adjacent.",
     )
-    skip_isolated: bool = option(False, "Do not train on an entity's only edge.")
+    skip_isolated: bool | None = option(
+        None,
+        "Do not ask for an answer that has no other edge. "
+        "Automatic: ask only as often as validation answers have none.",
+    )
 
     subgraphs: bool = option(False, "Restrict each query to its subject's PPR subgraph (25).")
     max_memory: float | None = option(

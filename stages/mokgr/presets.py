@@ -38,6 +38,7 @@ PAPER_MODEL: Values = {
     "muon": 0,
     "profiles": False,
     "filtered_loss": False,
+    "skip_isolated": False,
     "binary_gate": True,
     "max_length": 8,
     "top_lengths": 4,
@@ -60,20 +61,22 @@ _UMLS |= {"query_rank": 0, "muon": 0}
 _DEEP: Values = {"max_length": 9, "min_length": 6, "top_lengths": 4, **_budgets(600)}
 _FREEBASE: Values = {"max_length": 4, "query_rank": 16, "muon": 1}
 _SPARSE: Values = {"query_rank": 0, "muon": 1}
+_THINNED: Values = _SPARSE | {"deep_profiles": False}  # the deep ones learn entities by heart
 TUNED: dict[tuple[str, str], Values] = {
     ("umls", "cpu"): _UMLS | {"batch_size": 16},
     ("umls", "cuda"): _UMLS | {"batch_size": 32},
     ("family", "cpu"): {"max_length": 4, "epochs": 3},
     ("family", "cuda"): {"max_length": 4, "epochs": 6},
     ("wn18rr", "cpu"): {"max_length": 5, "epochs": 1, "muon": 0.5, "lr": 0.007},
-    ("wn18rr", "cuda"): _DEEP | {"epochs": 2.6, "muon": 0.5},
+    ("wn18rr", "cuda"): _DEEP | {"epochs": 3.3, "muon": 0.5, "batch_size": 256, "lr": 0.006},
     ("fb15k237", "cuda"): _FREEBASE | {"epochs": 0.72},
-    ("fb15k237@0.1", "cpu"): _SPARSE | {"max_length": 3, "epochs": 1.5},
-    ("fb15k237@0.1", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2},
-    ("fb15k237@0.2", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2, "query_rank": 4},
+    ("fb15k237@0.1", "cpu"): _THINNED | {"max_length": 3, "epochs": 1.2},
+    ("fb15k237@0.1", "cuda"): _THINNED | {"max_length": 4, "epochs": 1.2, "batch_size": 64},
+    ("fb15k237@0.2", "cpu"): _THINNED | {"max_length": 4, "epochs": 1.5},
+    ("fb15k237@0.2", "cuda"): _THINNED | {"max_length": 5, "epochs": 1.5},
     ("nell23k", "cpu"): _SPARSE | {"max_length": 3, "epochs": 2, "batch_size": 32},
-    ("nell23k", "cuda"): _SPARSE | {"max_length": 5, "epochs": 2},
-    ("wd-singer", "cpu"): _SPARSE | {"max_length": 5, "epochs": 3, "batch_size": 32},
+    ("nell23k", "cuda"): _SPARSE | {"max_length": 4, "epochs": 2, "batch_size": 64},
+    ("wd-singer", "cpu"): _SPARSE | {"max_length": 6, "epochs": 3, "batch_size": 32},
     ("wd-singer", "cuda"): _SPARSE | {"max_length": 7, "min_length": 4, "epochs": 3},
 }
 

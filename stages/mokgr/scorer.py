@@ -12,7 +12,6 @@ from kgrctl.graph import Graph
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, Explanation, read_tensors, relation_rows
-from kgrctl.stage import Values
 from kgrctl.store import Artifact
 from kgrctl.subgraphs import Subgraphs
 
@@ -72,13 +71,8 @@ def world_of(
     )
 
 
-def _set(config: Values) -> Values:
-    """Version 1 could leave `skip_isolated` automatic. It has no bearing on a trained model."""
-    return {key: value for key, value in config.items() if value is not None}
-
-
 def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    config = MokgrConfig.of(VERSION_1 | _set(artifact.config))
+    config = MokgrConfig.of(VERSION_1 | artifact.config)
     weights, rows = read_tensors(artifact.path / WEIGHTS), relation_rows(artifact, dataset)
     model = MoKGR(config, dataset.relations, runtime.kernels)
     model.load_state_dict(

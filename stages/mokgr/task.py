@@ -40,7 +40,7 @@ class MokgrTask(Task):
         ours = all(pruner.__module__ == pruners.__name__ for pruner in self.model.pruners)
         self.replayable = ours and ppr is None and runtime.kernels.name == "triton"
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
-        self.triples = dataset.directed(dataset.train[dataset.worth_asking(config.skip_isolated)])
+        self.triples = questions(dataset, self.whole_pair, config.skip_isolated)
         self.examples = len(self.triples)
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
@@ -127,6 +127,33 @@ class MokgrTask(Task):
         mrr, threshold = max(results)[0], -max(results)[1]
         gate.threshold.fill_(threshold)
         return {"valid_mrr": mrr, "stop_threshold": None if threshold == torch.inf else threshold}
+
+
+def questions(dataset: Dataset, whole_pair: bool, skip_isolated: bool | None) -> Tensor:
+    """The directed training triples to ask about.
+
+    An answer that hiding leaves with no edge stands out. Asked for too often, such answers teach
+    the model to put every isolated entity first.
+    """
+    triples = dataset.directed(dataset.train)
+    subject, _, answer = triples.unbind(1)
+    hidden = 1 + (subject == answer)
+    if whole_pair:
+        keys = subject * dataset.entities + answer
+        _, pair, sizes = torch.unique(keys, return_inverse=True, return_counts=True)
+        hidden = sizes[pair]
+    alone = dataset.degree[answer] == hidden
+    if skip_isolated is False or alone.all():
+        return triples
+    share = (
+        0.0
+        if skip_isolated
+        else float((dataset.degree[dataset.valid[:, ::2]] == 0).double().mean().nan_to_num())
+    )
+    wanted = round(int((~alone).sum()) * share / max(1 - share, 1e-9))
+    (rows,) = alone.nonzero(as_tuple=True)
+    spare = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:wanted]
+    return triples[(~alone).index_fill_(0, rows[spare], True)]
 
 
 def train(job: Job[MokgrConfig]) -> Values:

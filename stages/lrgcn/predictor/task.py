@@ -35,7 +35,7 @@ class PredictorTask(Task):
         self.questions = Questions(subject * 2 * dataset.relations + relation, answer)
         self.softmax = self.config.loss == "softmax"
         # An entity that has its own embedding must be asked about, or it would learn nothing.
-        asked = dataset.worth_asking(None if self.config.anchor_degree > 1 else False).repeat(2)
+        asked = (dataset.worth_asking() | (self.config.anchor_degree <= 1)).repeat(2)
         self.pool = (
             asked.nonzero()[:, 0] if self.softmax else self.questions.of_fact[asked].unique()
         )
