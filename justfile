@@ -1,5 +1,8 @@
 # Run a recipe with `uv run just RECIPE`.
 
+# The papers' tables; `just reproduce` lists them.
+mod reproduce
+
 # List the recipes.
 default:
     @just --list
@@ -37,12 +40,3 @@ lrgcn data="nell23k" *options:
     kgrctl pretrain-rl --data {{ data }} {{ options }}
     kgrctl train-lrgcn --data {{ data }} {{ options }}
     for model in gnn rl lrgcn; do kgrctl eval --data {{ data }} --model $model; done
-
-# LR-GCN with and without each of its parts, from one seed's predictor and the default walker.
-lrgcn-ablations data="nell23k" seed="0":
-    kgrctl pretrain-rl --data {{ data }}
-    kgrctl pretrain-gnn --data {{ data }} --seed {{ seed }} --name gnn-{{ seed }}
-    for parts in "--lrc --kd" "--lrc --no-kd" "--no-lrc --kd" "--no-lrc --no-kd"; do \
-        kgrctl train-lrgcn --data {{ data }} --seed {{ seed }} --gnn gnn-{{ seed }} --name ablation $parts && \
-        kgrctl eval --data {{ data }} --model ablation || exit 1; \
-    done

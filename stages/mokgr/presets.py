@@ -71,13 +71,15 @@ TUNED: dict[tuple[str, str], Values] = {
     ("wn18rr", "cuda"): _DEEP | {"epochs": 3.3, "muon": 0.5, "batch_size": 256, "lr": 0.006},
     ("fb15k237", "cuda"): _FREEBASE | {"epochs": 0.72},
     ("fb15k237@0.1", "cpu"): _THINNED | {"max_length": 3, "epochs": 1.2},
-    ("fb15k237@0.1", "cuda"): _THINNED | {"max_length": 4, "epochs": 1.2, "batch_size": 64},
     ("fb15k237@0.2", "cpu"): _THINNED | {"max_length": 4, "epochs": 1.5},
     ("fb15k237@0.2", "cuda"): _THINNED | {"max_length": 5, "epochs": 1.5},
     ("nell23k", "cpu"): _SPARSE | {"max_length": 3, "epochs": 2, "batch_size": 32},
     ("nell23k", "cuda"): _SPARSE | {"max_length": 4, "epochs": 2, "batch_size": 64},
     ("wd-singer", "cpu"): _SPARSE | {"max_length": 6, "epochs": 3, "batch_size": 32},
-    ("wd-singer", "cuda"): _SPARSE | {"max_length": 7, "min_length": 4, "epochs": 3},
+}
+# On these, a GPU's larger model validates worse.
+TUNED |= {
+    (name, "cuda"): DEVICES["cpu"] | TUNED[name, "cpu"] for name in ("fb15k237@0.1", "wd-singer")
 }
 
 
