@@ -29,6 +29,9 @@ class MokgrConfig(TrainingConfig):
     dropout: float = option(0.0, "Dropout in the node update.", high=0.95)
     profiles: bool = option(True, "Describe entities by their counts of each relation.")
     deep_profiles: bool = option(True, "Encode profiles with normalisation and a residual block.")
+    decoys: int = option(
+        2, "Other queries whose profiles, less their hidden edge, serve as wrong answers.", high=64
+    )
     muon: float = option(
         0.7, "Step hidden matrices by Muon, at this multiple of --lr; 0 leaves them to Adam."
     )

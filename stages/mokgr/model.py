@@ -24,7 +24,7 @@ from kgrctl.subgraphs import Subgraphs
 from .config import MokgrConfig
 from .gates import BinaryGate, Choice, NoisyTopK
 from .layer import GruCell, Layer, Step
-from .profiles import Census, Profiles
+from .profiles import Census, Described, Profiles
 from .pruners import Candidates
 
 NEW = 2**62  # the origin of a node that has no previous state
@@ -48,6 +48,7 @@ class Outcome:
     pruning: dict[int, Tensor]  # by layer: expert weights [B, experts], 0 where none was needed
     variation: dict[int, Tensor]  # by layer: what (18) tested, NaN where it did not apply
     steps: list[tuple[Step, Nodes]]  # if traced: each layer's messages, and the nodes it kept
+    described: Described | None
 
 
 class MoKGR(nn.Module):
@@ -134,7 +135,7 @@ class MoKGR(nn.Module):
                 break
 
         prior_BN = described.prior_BN if described else states.new_zeros(dense)
-        return Outcome(_mix(prior_BN, scored), lengths, pruning, variation, steps)
+        return Outcome(_mix(prior_BN, scored), lengths, pruning, variation, steps, described)
 
     def choose_pruners(self, length: int, step: Step, summary: Summary) -> Choice:
         """(20). The context pools the nodes that the query has kept so far."""

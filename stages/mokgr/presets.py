@@ -89,7 +89,8 @@ def preset(given: Values, facts: Mapping[str, Any], device: str) -> Values:
         return _paper(benchmark)
     if tuned := TUNED.get((benchmark, device)):
         # A tuned run has a known length, so it does not stop while its learning rate is high.
-        return DEVICES[device] | tuned | {"patience": 10}
+        # Decoys guard against other graphs, which a benchmark's model is not meant for.
+        return DEVICES[device] | tuned | {"patience": 10, "decoys": 0}
     return DEVICES[device] | (
         _from_profile(facts, device) if "profile" in facts else {"max_length": 32}
     )
@@ -104,15 +105,16 @@ def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
     values: Values = {"max_length": depth}
     if facts["train"] < 300 * facts["relations"]:  # too few triples to learn about pairs of them
         values |= {"query_rank": 0}
+    enough = 2 * edges + 15_000  # beyond this, profiles are learnt by heart
     if entities < 1000 and edges > 20 * entities:  # profiles would only tell the entities apart
-        values |= _UMLS | {"batch_size": 16}
+        values, enough = values | _UMLS | {"batch_size": 16}, 5 * edges + 5000
     if entities > 100_000 and edges > 1_000_000:
         # Every piece of every batch encodes all distinct profiles, and so many would dominate it.
         values |= LARGE | {"profiles": entities < 500_000}
     kept = min(entities, 150 * depth)
     touched = min(edges, kept * profile["degree"]["of_a_neighbour"] / 4)
     work = depth * (kept + min(entities, touched) + touched / 10) + entities / 20
-    queries = min(max(WORK[device] / work, 20_000), 5 * edges + 20_000, 200 * edges)
+    queries = min(max(WORK[device] / work, 20_000), enough, 200 * edges)
     batch = min((DEVICES[device] | values)["batch_size"], max(4, edges // 100))
     return values | {"epochs": round(queries / edges, 3), "batch_size": batch}
 

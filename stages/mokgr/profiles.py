@@ -95,6 +95,7 @@ class Described:
     prior_BN: Tensor
     profile_N: Tensor
     ends_B2: Tensor | None  # the subjects and answers that have rows of their own
+    asking: Tensor  # [B, 2D]: what each query's prior looks for
 
     def rows(self, nodes: Nodes) -> Tensor:
         """Each node's row of `features`."""
@@ -149,9 +150,8 @@ class Profiles(nn.Module):
         prior_BU = (asking @ features.T).float() + self._own(relation, census.own_counts(relation))
         prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
         if ends is None:
-            return Described(features, prior_BN, census.profile_N, None)
-        counts = visible.gather(2, relation[:, None, None].expand(-1, 2, 1))[:, :, 0]
-        prior_B2 = (edited * asking[:, None]).sum(2) + self._own(relation, counts)
+            return Described(features, prior_BN, census.profile_N, None, asking)
+        prior_B2 = self._prior(visible, edited, asking, relation)
         # If both ends are one entity, its two rows are equal and may be written only once.
         loops = ends[:, :1] == ends[:, 1:]
         prior_B2 = torch.cat(
@@ -159,8 +159,21 @@ class Profiles(nn.Module):
         )
         prior_BN.scatter_(1, ends, prior_B2)
         return Described(
-            torch.cat([features, edited.flatten(0, 1)]), prior_BN, census.profile_N, ends
+            torch.cat([features, edited.flatten(0, 1)]), prior_BN, census.profile_N, ends, asking
         )
+
+    def decoys(self, others: View, asking: Tensor, relation: Tensor) -> Tensor:
+        """[B, K]: each query's prior for the ends of some other queries, as those see them.
+
+        Hiding an edge can make a profile that no real entity has. If such profiles were only ever
+        answers, the model would put them first on any graph that does have them.
+        """
+        visible = _visible_counts(others).view(len(relation), -1, len(self.first))
+        return self._prior(visible, self._finish(visible @ self.first), asking, relation)
+
+    def _prior(self, visible: Tensor, edited: Tensor, asking: Tensor, relation: Tensor) -> Tensor:
+        counts = visible.gather(2, relation[:, None, None].expand(-1, visible.shape[1], 1))
+        return (edited * asking[:, None]).sum(2) + self._own(relation, counts[:, :, 0])
 
     def _own(self, relation: Tensor, counts: Tensor) -> Tensor:
         weights = self.own.index_select(0, relation)

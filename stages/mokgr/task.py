@@ -42,6 +42,8 @@ class MokgrTask(Task):
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
         self.triples = questions(dataset, self.whole_pair, config.skip_isolated)
         self.examples = len(self.triples)
+        order = torch.randperm(self.examples, generator=torch.Generator().manual_seed(1))
+        self.shuffled = order.to(runtime.device)
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
         self.experts = {"length": config.lengths, "pruner": config.pruner_names}
@@ -62,8 +64,19 @@ class MokgrTask(Task):
                 drop = ((other >= 0) & (other != answer[query])) * -1e9
                 cells = query * self.dataset.entities + other.clamp(min=0)
                 outcome.scores.detach().view(-1).index_add_(0, cells, drop)
-            task = F.cross_entropy(outcome.scores, answer)  # (7)
-        return task + self.balance(outcome).float()
+            task = F.cross_entropy(outcome.scores, answer, reduction="none")  # (7)
+            if self.model.profiles and outcome.described and self.config.decoys:
+                others = self.others(batch)
+                decoys = self.model.profiles.decoys(others, outcome.described.asking, relation)
+                partition = task + outcome.scores.gather(1, answer[:, None])[:, 0]
+                task = task + F.softplus(decoys.logsumexp(1) - partition)  # they join the softmax
+        return task.mean() + self.balance(outcome).float()
+
+    def others(self, batch: Tensor) -> View:
+        """Some unrelated examples for each. They do not depend on the rest of the batch."""
+        turns = torch.arange(self.config.decoys, device=batch.device)
+        rows = self.shuffled[(batch[:, None] * len(turns) + turns) % self.examples].flatten()
+        return View.without(self.dataset.graph, self.triples[rows], whole_pair=self.whole_pair)
 
     def balance(self, outcome: Outcome) -> Tensor:
         """The weighted importance (8) and load (9) losses, over the batches of all ranks."""
