@@ -23,6 +23,10 @@ test-scatter:
     python -c "import torch_scatter"
     pytest -k scatter
 
+# Install the last commit into a fresh environment, and run it outside the checkout.
+test-package:
+    pytest -m package tests/test_package.py
+
 # Run the benchmarks. KGRCTL_PEERS may name a folder of peers' checkouts.
 bench *args:
     pytest tests/benchmarks -o addopts=--import-mode=importlib --benchmark-only --benchmark-columns=median,min,max,rounds {{ args }}

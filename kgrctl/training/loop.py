@@ -179,7 +179,8 @@ class _Run:
     @torch.no_grad()
     def validate(self) -> float:
         self.task.model.eval()
-        team.copy_leader(self.task.model.buffers())
+        learnt = self.task.model.state_dict()
+        team.copy_leader(b for name, b in self.task.model.named_buffers() if name in learnt)
         sample = self.valid[: self.state.sample]
         return rank(self.task.scorer(), sample, self.dataset.known_answers).metrics()["mrr"]
 

@@ -21,7 +21,7 @@ class MokgrConfig(TrainingConfig):
     attention_width: int = option(5, "Inner width of the attention (13).", 1, 32)
     message: Literal["affine", "additive"] = option("affine", "h * m_r + w_r, or h + w_r (12).")
     query_rank: int = option(
-        8, "Ways in which a relation's message may vary with the query's; 0 is none.", high=256
+        8, "Ways in which an affine message may vary with the query relation; 0 is none.", high=256
     )
     aggregation: Literal["sum", "mean", "max"] = option("sum", "How messages combine (14).")
     update: Literal["residual", "gru"] = option("residual", "The node update.")

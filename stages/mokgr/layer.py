@@ -43,7 +43,8 @@ class Layer(nn.Module):
             self.relation.data *= 0.5
         else:
             self.register_buffer("scale", torch.ones(kinds, width), persistent=False)
-        if rank := config.query_rank:
+        self.rank = rank = config.query_rank * (config.message == "affine")
+        if rank:
             self.mix = nn.Parameter(torch.randn(kinds, rank) / rank**0.5)
             self.basis = nn.Parameter(0.1 * torch.randn(kinds, 2, rank, width))
             self.pair_key = uniform(width, narrow, fan_in=width // 4 + 1)
@@ -65,7 +66,7 @@ class Layer(nn.Module):
         """(12), (13). Attention is two small tables: `keys` by node, and one by relation pair."""
         asked = self.query_key(self.relation).index_select(0, relation)
         context = self.edge_key(self.relation) + asked[:, None]
-        if not self.config.query_rank:
+        if not self.rank:
             return Messages(states, keys, context, self.attention, self.scale, self.relation)
         # Ranking multiplies in float64, for the reason given in `gates`.
         wide = torch.float32 if self.training else torch.float64

@@ -73,7 +73,7 @@ class MoKGR(nn.Module):
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
         dense = len(subject), view.graph.entities
         # Each query has scores, and tables with a row for each relation at each layer.
-        row = 8 * config.attention_width + 16 * config.width * bool(config.query_rank)
+        row = 8 * config.attention_width + 16 * config.width * bool(layers[0].rank)
         own = 24 * dense[1] + row * len(layers[0].relation) * (len(layers) if self.training else 2)
         budget = _Memory(world.memory - dense[0] * own, config.width, subject.is_cuda)
         described = None

@@ -58,7 +58,7 @@ WORK = {"cpu": 2e9, "cuda": 6e10}  # node updates that a graph without a preset 
 LARGE: Values = {"subgraphs": True, "max_length": 4, "max_memory": 5}
 _UMLS: Values = {"max_length": 4, "profiles": False, "width": 64, "lr": 0.003, "epochs": 5}
 _UMLS |= {"query_rank": 0, "muon": 0}
-_DEEP: Values = {"max_length": 9, "min_length": 6, "top_lengths": 4, **_budgets(600)}
+_DEEP: Values = {"max_length": 9, "top_lengths": 4, **_budgets(600)}
 _FREEBASE: Values = {"max_length": 4, "query_rank": 16, "muon": 1}
 _SPARSE: Values = {"query_rank": 0, "muon": 1}
 _THINNED: Values = _SPARSE | {"deep_profiles": False}  # the deep ones learn entities by heart
@@ -90,10 +90,14 @@ def preset(given: Values, facts: Mapping[str, Any], device: str) -> Values:
     if tuned := TUNED.get((benchmark, device)):
         # A tuned run has a known length, so it does not stop while its learning rate is high.
         # Decoys guard against other graphs, which a benchmark's model is not meant for.
-        return DEVICES[device] | tuned | {"patience": 10, "decoys": 0}
-    return DEVICES[device] | (
-        _from_profile(facts, device) if "profile" in facts else {"max_length": 32}
-    )
+        values = DEVICES[device] | tuned | {"patience": 10, "decoys": 0}
+    elif "profile" in facts:
+        values = DEVICES[device] | _from_profile(facts, device)
+    else:  # the dataset is not prepared yet, and only the user's own options are being checked
+        return {"max_length": max(2, given.get("min_length", 0))}
+    if values["max_length"] > 6:  # the length experts are the deepest four layers
+        values["min_length"] = max(2, (values | given)["max_length"] - 3)
+    return values
 
 
 def _from_profile(facts: Mapping[str, Any], device: str) -> Values:

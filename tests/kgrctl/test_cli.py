@@ -1,4 +1,6 @@
 import json
+import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -98,3 +100,18 @@ def test_names_stay_text_in_a_terminal(cli, tmp_path):
     pairs = [(f"a{i}", relation, f"b{i}") for i in range(3)]
     path = write_triples(tmp_path / "x.tsv", pairs + [row[::-1] for row in pairs])
     assert r"[bold]\x1b[2J<b>" in cli.text("prep", path)
+
+
+def test_version_names_the_devices_and_back_ends(cli):
+    out, _ = cli.spawn("--version").communicate()
+    assert out.startswith(f"kgrctl {version('kgrctl')}\n")
+    assert re.search(
+        r"GPUs .*\nback ends +torch, .*numba.*\ndefault +(numba on cpu|triton on)", out
+    )
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("ble", "blend"), ("eval --ag", "--against")])
+def test_shell_completion(cli, typed, offered):
+    asked = {"COMP_WORDS": f"kgrctl {typed}", "COMP_CWORD": str(len(typed.split()))}
+    out, _ = cli.spawn("", env=asked | {"_KGRCTL_COMPLETE": "complete_bash"}).communicate()
+    assert out.split() == [offered]

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 from support import QUICK, weights_of
 
-from kgrctl_stages.mokgr import MokgrConfig
+from kgrctl.request import resolve
+from kgrctl_stages.mokgr import MokgrConfig, stage
 from kgrctl_stages.mokgr.presets import PAPER, TUNED, preset
 
 TRAIN = f"train-mokgr {QUICK} --max-length 4 --top-lengths 2"
@@ -64,3 +65,9 @@ def test_every_preset_is_a_valid_config(device):
         for given in ({}, {"preset": "paper"}):
             values = preset(given, {"benchmark": benchmark, "train": 10**7}, device)
             assert MokgrConfig.of(values).epochs > 0
+
+
+@pytest.mark.parametrize("depth", [2, 5, 12])
+def test_a_given_depth_suits_every_devices_preset(depth):
+    configs = resolve(stage, {"max_length": depth}, {"benchmark": "wn18rr"})
+    assert [config.lengths[-1] for config in configs.values()] == [depth, depth]
