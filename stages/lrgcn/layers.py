@@ -81,13 +81,11 @@ class BatchNorm(nn.Module):
         return ((rows - mean.float()) * scale + self.bias).movedim(-1, 1)
 
 
-class SteadyLinear(nn.Linear):
-    """Pads its rows to a few sizes. A CPU compiles a bfloat16 product anew for every size."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (spare := -len(input) % 64) or input.is_cuda:
-            return super().forward(input)
-        return super().forward(F.pad(input, (0, 0, 0, spare)))[:-spare]
+def steadily(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:
+    """Apply a row-wise function at one of few sizes. A CPU compiles bfloat16 products for each."""
+    if not (spare := -len(rows[0]) % 64) or rows[0].is_cuda:
+        return function(*rows)
+    return tuple(t[:-spare] for t in function(*(F.pad(t, (0, 0, 0, spare)) for t in rows)))
 
 
 def in_tiles(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:

@@ -120,6 +120,8 @@ def _from_profile(facts: Mapping[str, Any], device: str) -> Values:
     work = depth * (kept + min(entities, touched) + touched / 10) + entities / 20
     queries = min(max(WORK[device] / work, 20_000), enough, 200 * edges)
     batch = min((DEVICES[device] | values)["batch_size"], max(4, edges // 100))
+    if batch < 32:  # Muon would amplify the noise of so few queries
+        values |= {"muon": 0}
     return values | {"epochs": round(queries / edges, 3), "batch_size": batch}
 
 

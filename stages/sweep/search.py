@@ -102,10 +102,12 @@ class Search:
         """The first trial takes the stage's own settings, so the winner is never worse."""
         done = len(_ended(study))
         study.sampler = optuna.samplers.TPESampler(seed=self.seed + done, n_startup_trials=5)
-        trial = study.ask(self.space if done else None)
+        trial, reported = study.ask(self.space if done else None), set[int]()
 
         def watch(fraction: float, mrr: float) -> None:
-            trial.report(mrr, round(10 * fraction))
+            if (tenth := round(10 * fraction)) not in reported:
+                reported.add(tenth)
+                trial.report(mrr, tenth)
             if trial.should_prune():
                 raise Abandoned
             if monotonic() > self.deadline:

@@ -61,7 +61,7 @@ def test_compgcn(race):
 
 
 def test_walker(race):
-    options = {"preset": "paper", "shaping": False, "paths": 1, "batch_size": 2048 if GPU else 128}
+    options = {"preset": "paper", "shaping": False, "paths": 1, "batch_size": 2048 if GPU else 512}
     race("pretrain-rl", "wd-singer", 40, options, "MultiHopKG", "multihop.py", 6)
 
 

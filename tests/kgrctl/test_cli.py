@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -102,8 +104,8 @@ def test_names_stay_text_in_a_terminal(cli, tmp_path):
     assert r"[bold]\x1b[2J<b>" in cli.text("prep", path)
 
 
-def test_version_names_the_devices_and_back_ends(cli):
-    out, _ = cli.spawn("--version").communicate()
+def test_version_names_the_devices_and_back_ends():
+    out = subprocess.check_output([sys.executable, "-m", "kgrctl", "--version"], text=True)
     assert out.startswith(f"kgrctl {version('kgrctl')}\n")
     assert re.search(
         r"GPUs .*\nback ends +torch, .*numba.*\ndefault +(numba on cpu|triton on)", out

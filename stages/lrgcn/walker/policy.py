@@ -14,7 +14,7 @@ from kgrctl.graph import invert
 from kgrctl.kernels import Kernels
 
 from ..config import WalkerConfig
-from ..layers import SteadyLinear, autocast, dropout, in_tiles, tanh, xavier
+from ..layers import autocast, dropout, in_tiles, steadily, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 
@@ -27,10 +27,13 @@ class Walks(NamedTuple):
     query: Tensor
     relation: Tensor  # of the last step
     entity: Tensor
-    memory: Tensor  # [M, layers, 2, D]: the LSTM's state before it reads the last step
+    memory: list[Tensor]  # each layer's output and cell before the last step; none at the start
 
     def take(self, rows: Tensor) -> Walks:
-        return Walks(*(field.index_select(0, rows) for field in self))
+        query, relation, entity, *memory = (
+            t.index_select(0, rows) for t in (*self[:3], *self.memory)
+        )
+        return Walks(query, relation, entity, memory)
 
 
 class Options(NamedTuple):
@@ -58,11 +61,11 @@ class Policy(nn.Module):
         self.entities = xavier(dataset.entities, width)
         self.relations = xavier(2 * dataset.relations + 2, width)  # then STAY and START
         inputs = [2 * width] + [width] * (config.lstm_layers - 1)
-        self.read = nn.ModuleList(SteadyLinear(size, 4 * width) for size in inputs)
-        self.recall = nn.ModuleList(SteadyLinear(width, 4 * width, bias=False) for _ in inputs)
+        self.read = nn.ModuleList(nn.Linear(size, 4 * width) for size in inputs)
+        self.recall = nn.ModuleList(nn.Linear(width, 4 * width, bias=False) for _ in inputs)
         self.first, self.second = (
-            SteadyLinear(3 * width, 2 * width),
-            SteadyLinear(2 * width, 2 * width),
+            nn.Linear(3 * width, 2 * width),
+            nn.Linear(2 * width, 2 * width),
         )
 
     def tables(self) -> tuple[Tensor, Tensor]:
@@ -73,39 +76,40 @@ class Policy(nn.Module):
         )
 
     def start(self, queries: Queries) -> Walks:
-        subject, config = queries.subject, self.config
-        memory = self.entities.new_zeros(len(subject), config.lstm_layers, 2, config.width)
+        subject = queries.subject
         every = torch.arange(len(subject), device=subject.device)
-        return Walks(every, torch.full_like(subject, len(self.relations) - 1), subject, memory)
+        return Walks(every, torch.full_like(subject, len(self.relations) - 1), subject, [])
 
     def think(
-        self, last: Tensor, here: Tensor, asked: Tensor, memory: Tensor
+        self, last: Tensor, here: Tensor, asked: Tensor, *memory: Tensor, remember: bool
     ) -> tuple[Tensor, ...]:
-        """Read the last step; return the wish for a relation and for an entity, and the memory."""
+        """Read the last step; return the wish for a relation and an entity, and the new memory."""
         x, states = torch.cat([last, here], 1), []
-        for read, recall, state in zip(self.read, self.recall, memory.unbind(1), strict=True):
-            hidden, cell = state.unbind(1)
-            enter, keep, show, fresh = (read(x) + recall(hidden)).float().chunk(4, 1)
-            cell = keep.sigmoid() * cell + enter.sigmoid() * tanh(fresh)
+        for i, (read, recall) in enumerate(zip(self.read, self.recall, strict=True)):
+            gates = read(x).add_(recall(memory[2 * i])) if memory else read(x)
+            enter, keep, show, fresh = gates.chunk(4, 1)
+            cell = enter.sigmoid() * tanh(fresh)
+            cell = cell.addcmul(keep.sigmoid(), memory[2 * i + 1]) if memory else cell
             x = show.sigmoid() * tanh(cell)
             states += [x, cell]
         rate = self.config.dropout
-        wish = dropout(F.relu(self.first(torch.cat([here, x, asked], 1))), rate, self.training)
-        wish = dropout(self.second(wish), rate, self.training).float()
-        return *wish.chunk(2, 1), torch.stack(states, 1).view_as(memory)
+        given = torch.cat([here.to(x.dtype), x, asked.to(x.dtype)], 1)
+        wish = dropout(F.relu(self.first(given)), rate, self.training)
+        return dropout(self.second(wish), rate, self.training), *states * remember
 
     def options(
         self, tables: tuple[Tensor, Tensor], queries: Queries, walks: Walks, last_step: bool
-    ) -> tuple[Options, Tensor]:
+    ) -> tuple[Options, list[Tensor]]:
         """Every action's log-probability, and each walk's new memory."""
         relations, entities = tables
         last, asked = (
             relations.index_select(0, r) for r in (walks.relation, queries.relation[walks.query])
         )
-        inputs = last, entities.index_select(0, walks.entity), asked, walks.memory
+        inputs = last, entities.index_select(0, walks.entity), asked, *walks.memory
         with autocast(self.config.precision, last.device):
-            think = self.think if self.training else partial(in_tiles, self.think)
-            *wishes, memory = think(*inputs)
+            think = partial(self.think, remember=not last_step)
+            wish, *memory = (steadily if self.training else in_tiles)(think, *inputs)
+        wishes = wish.float().chunk(2, 1)
         walk, place, legal = self.actions.lists.read(walks.entity)
         relation, target = (
             t.index_select(0, place) for t in (self.actions.relation, self.actions.target)

@@ -37,7 +37,7 @@ def roll_out(policy: Policy, queries: Queries) -> Rollouts:
         last_step = step == config.steps - 1
         options, memory = policy.options(tables, queries, walks, last_step)
         terms = -options.log_p.clamp(min=-80).exp() * options.log_p * options.legal
-        entropy.append(terms.new_zeros(len(memory)).index_add(0, options.walk, terms)[at])
+        entropy.append(terms.new_zeros(len(walks.query)).index_add(0, options.walk, terms)[at])
         chosen = _draw(policy, options, walks, at)
         log_p.append(options.log_p[chosen] * options.legal[chosen])
         finished.append(options.legal[chosen])
@@ -70,7 +70,7 @@ def _draw(policy: Policy, options: Options, walks: Walks, at: Tensor) -> Tensor:
     return segment_max(option * wins, rollout, len(at), 0)
 
 
-def _advance(walks: Walks, memory: Tensor, options: Options, chosen: Tensor) -> Walks:
+def _advance(walks: Walks, memory: list[Tensor], options: Options, chosen: Tensor) -> Walks:
     parents = walks._replace(memory=memory).take(options.walk[chosen])
     return parents._replace(relation=options.relation[chosen], entity=options.target[chosen])
 

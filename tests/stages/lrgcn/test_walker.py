@@ -58,9 +58,10 @@ def test_the_memory_is_torchs_lstm():
         getattr(reference, f"bias_hh_l{i}").data.zero_()
     inputs, memory = torch.randn(3, 5, 16), torch.randn(5, 2, 2, 16)
     _, state = reference(torch.cat([*inputs[:2]], 1)[None], tuple(memory.permute(2, 1, 0, 3)))
-    torch.testing.assert_close(
-        policy.think(*inputs, memory)[2].permute(2, 1, 0, 3), torch.stack(state)
-    )
+    _, *found = policy.think(*inputs, *memory.flatten(1, 2).unbind(1), remember=True)
+    torch.testing.assert_close(torch.stack(found), torch.stack(state, 1).flatten(0, 1))
+    from_zeros = policy.think(*inputs, *torch.zeros(4, 5, 16), remember=False)
+    torch.testing.assert_close(policy.think(*inputs, remember=False), from_zeros)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,8 @@ def test_a_walk_with_no_legal_action_is_harmless():
     task = task_on(dataset_of([[0, 0, 0], [0, 0, 1]], [[1, 0, 1]]), steps=1)
     assert not roll_out(task.model, queries(0, 0, 1)).finished.any()
     task.loss(torch.arange(4)).backward()
-    assert all(p.grad.isfinite().all() for p in task.model.parameters())
+    gradients = [p.grad.flatten() for p in task.model.parameters() if p.grad is not None]
+    assert torch.cat(gradients).isfinite().all()
 
 
 @pytest.mark.parametrize("action_dropout", [0.0, 1.0])

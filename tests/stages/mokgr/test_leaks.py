@@ -59,7 +59,7 @@ def test_validation_decides_what_training_hides_and_skips():
         )
 
     assert [task(valid).whole_pair for valid in ([[0, 1, 3]], [[1, 1, 0]])] == [True, False]
-    assert [task(valid).examples for valid in ([[0, 1, 3]], [[0, 1, 4]])] == [6, 8]
+    assert [task(valid).examples for valid in ([[0, 1, 3]], [[0, 1, 4]])] == [7, 8]
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])

@@ -27,7 +27,7 @@ def test_relations_are_matched_by_name_not_by_id(cli, kin, tmp_path):
         for name, parts in (("fewer", fewer), ("padded", padded))
     )
     assert shifted["hits1"] == pytest.approx(aligned["hits1"], abs=0.02)
-    assert shifted["mrr"] > 0.5
+    assert shifted["mrr"] > 2 * shifted["baseline"]["mrr"]
 
 
 def test_test_triples_that_the_model_trained_on_are_left_out(cli, kin, tmp_path):
