@@ -60,7 +60,8 @@ class Runtime:
     def describe(self) -> str:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
-        return f"cpu, {torch.get_num_threads()} threads"
+        threads = torch.get_num_threads()
+        return f"cpu, {threads} thread{'s' * (threads > 1)}"
 
     def report(self) -> dict[str, str]:
         return {"device": self.device.type, "backend": self.kernels.name}

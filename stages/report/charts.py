@@ -38,7 +38,7 @@ def bars(wide: pl.DataFrame, series: list[str], y: str) -> str:
 
     def plot(axes: Axes) -> dict[str, Any]:
         place, width = np.arange(len(wide)), 0.8 / len(series)
-        axes.set_xticks(place + 0.4 - width / 2, wide.to_series().to_list())
+        axes.set_xticks(place + 0.4 - width / 2, wide.to_series().to_list(), fontsize=8)
         return {
             name: axes.bar(place + i * width, wide[name].fill_null(0), width)
             for i, name in enumerate(series)

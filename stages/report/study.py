@@ -35,9 +35,16 @@ class Study:
             raise missing(MODEL, "mokgr", self.data.name, [])
 
     def models_of(self, data: Data) -> dict[str, Artifact]:
-        named = self.workspace.names().artifacts.get(data.artifact.id, {})
+        """Named models of this graph, also from before it was given labels."""
+        names, named = self.workspace.names(), dict[str, str]()
+        for version in (*names.datasets.get(data.name, []), data.artifact.id):
+            named |= names.artifacts.get(version or "", {})
         opened = {name: self.workspace.open(found) for name, found in named.items()}
-        return {name: found.verified() for name, found in opened.items() if found.kind == "model"}
+        return {
+            name: found.verified()
+            for name, found in opened.items()
+            if found.kind == "model" and found.made_from(data.artifact)
+        }
 
     def evaluate(self, data: str, model: str) -> Artifact:
         how = {"split": self.split, "gpus": self.gpus, "workspace": self.workspace}

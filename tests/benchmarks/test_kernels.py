@@ -9,6 +9,7 @@ import kgrctl
 from kgrctl.dataset import Dataset
 from kgrctl.kernels import Messages, Nodes, Update, View
 from kgrctl.kernels.cpu.launch import kernel, threads
+from kgrctl.kernels.cpu.tiles import TILE, add_product
 from kgrctl.runtime import Runtime
 
 GPU = torch.cuda.is_available()
@@ -28,12 +29,10 @@ def seconds(work):
 
 
 @kernel
-def multiply_add(args, part, parts):
-    rows, count = args[0]
-    x, factor = rows[part] + 1, rows[part]
+def products(args, part, parts):
+    rows, matrix, count = args[0]
     for _ in range(count):
-        x = x * factor + factor
-    rows[part] = x
+        add_product(rows + 2 * part * TILE, rows + (2 * part + 1) * TILE, matrix)
 
 
 def ceilings(device):
@@ -43,8 +42,9 @@ def ceilings(device):
     if GPU:
         square = torch.randn(8192, 8192, device=device).bfloat16()
         return bandwidth, 2 * 8192**3 / seconds(lambda: square @ square)
-    rows = torch.rand(threads(), 192)  # they stay in registers
-    return bandwidth, 2e6 * rows.numel() / seconds(lambda: multiply_add(rows, 10**6))
+    # A product on tiles that stay in the first cache. torch's own is half as fast on some CPUs.
+    rows, matrix = torch.rand(2 * threads() * TILE, D), torch.rand(D, D)
+    return bandwidth, 1e4 * rows.numel() * D / seconds(lambda: products(rows, matrix, 10**4))
 
 
 def test_share_of_the_bound(benchmark, record, mirror, tmp_path):

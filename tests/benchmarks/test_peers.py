@@ -37,7 +37,8 @@ def race(benchmark, record, measure):
     ("data", "batch", "batches"), [("wn18rr", 1024, 2), ("family", 2048, 5), ("fb15k237", 256, 1)]
 )
 def test_mokgr(race, record, measure, data, batch, batches):
-    """On a GPU, speed is taken at a larger batch, and memory at the reference's."""
+    """On a GPU, speed is taken at a larger batch, and memory at the reference's. On a CPU the
+    second run has a low memory limit."""
     if data == "fb15k237" and not GPU:
         pytest.skip("the reference needs 23 GB")
     equal = REFERENCE | {"batch_size": PUBLISHED_BATCH[data]}
@@ -51,8 +52,8 @@ def test_mokgr(race, record, measure, data, batch, batches):
         "path_gnn.py",
         batches * (2 if GPU else 1),
     )
-    if GPU:
-        record(**{"equal batch": measure("ours.py", "train-mokgr", data, 5, json.dumps(equal))})
+    frugal = equal if GPU else equal | {"max_memory": 0.35}
+    record(**{"equal batch": measure("ours.py", "train-mokgr", data, 5, json.dumps(frugal))})
 
 
 def test_compgcn(race):

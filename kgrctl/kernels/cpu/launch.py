@@ -38,7 +38,8 @@ def kernel(body: Callable[[Any, int, int], None]) -> Callable[..., None]:
     """Turn `body(args, part, parts)` into a parallel function of tensors and integers.
 
     The body unpacks `args[0]`. A float32 tensor of two or more dimensions arrives as `Rows` of
-    its last dimension, and any other tensor as a flat pointer. Nothing is bounds-checked.
+    its last dimension, and any other tensor as a flat pointer. Nothing is bounds-checked. Store
+    rows within a loop: Numba drops a store to `Rows` that the body never looks at again.
     """
 
     @cache

@@ -11,6 +11,7 @@ import pytest
 from support import QUICK, random_dataset, write_triples
 
 from kgrctl.distances import FARTHEST, hops
+from kgrctl_stages.demo import family_tree
 
 NASTY = ["=1+1", "<script>document.title='run'</script>", '"><img src=x onerror=alert(1)>', "$x^$"]
 
@@ -64,6 +65,14 @@ def test_it_never_trains_and_replaces_only_its_own_page(trained, kin):
     assert "exists already" in trained.fails("report --data kin --output mine.html")
     for _ in range(2):
         assert trained("report --data kin --model gnn --output a.html")["models"] == ["gnn"]
+
+
+def test_labels_added_later_keep_the_models_and_name_the_relations(trained):
+    facts = write_triples(Path("again/kin.tsv"), family_tree(couples=6, generations=3))
+    trained("prep", facts, "--labels", write_triples(Path("labels.tsv"), [("wife_of", "wed to")]))
+    found = trained("report --data kin --explained 0")
+    assert len(found["models"]) == 5
+    assert "wed to" in pl.read_csv(found["tables"]["relations"])["relation"]
 
 
 @pytest.fixture
