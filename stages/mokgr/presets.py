@@ -69,7 +69,7 @@ TUNED: dict[tuple[str, str], Values] = {
     ("family", "cuda"): {"max_length": 4, "epochs": 6},
     ("wn18rr", "cpu"): {"max_length": 5, "epochs": 1, "muon": 0.5, "lr": 0.007},
     ("wn18rr", "cuda"): _DEEP | {"epochs": 3.3, "muon": 0.5, "batch_size": 256, "lr": 0.006},
-    ("fb15k237", "cuda"): _FREEBASE | {"epochs": 0.72},
+    ("fb15k237", "cuda"): _FREEBASE | {"epochs": 0.72, "skip_isolated": False},
     ("fb15k237@0.1", "cpu"): _THINNED | {"max_length": 3, "epochs": 1.2},
     ("fb15k237@0.2", "cpu"): _THINNED | {"max_length": 4, "epochs": 1.5},
     ("fb15k237@0.2", "cuda"): _THINNED | {"max_length": 5, "epochs": 1.5},

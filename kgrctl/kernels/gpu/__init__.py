@@ -71,8 +71,8 @@ class TritonKernels(FusedKernels):
     ) -> Messages:
         found = blank_gradients(sent, edges.COPIES.value)
         grad = _half(grad) if _dense(view.graph) else grad
-        given = *_gathered(view, sent), grad if peak is None else peak, grad
-        given = targets.table(view.graph.entities), *given
+        table = targets.table(view.graph.entities)
+        given = table, *_gathered(view, sent), grad if peak is None else peak, grad
         sizes = _sizes(sent.states, sent.keys)
         sizes |= {
             "OWN": sent.per_query,
