@@ -9,10 +9,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from .config import Config, DeviceConfig
-from .stage import Job, Source, Stage, Values
+from .config import Config, DeviceConfig, read_options
+from .errors import UserError
+from .stage import Input, Job, Source, Stage, Values
 from .store import Artifact
 
 LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
@@ -21,6 +23,26 @@ LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
 def torchrun_processes() -> int:
     """The number of processes that torchrun started on this command."""
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def sort_arguments(
+    stage: Stage, arguments: Values, config: str | Path | None
+) -> tuple[dict[str, str], Values]:
+    """What names each input, and the checked options, with those of the config file."""
+    given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
+    first = Input("source" if stage.locate else "data", "")
+    references: dict[str, str] = {}
+    for each in (first, *stage.inputs):
+        if each.role not in given and not (each.made_by or each.optional):
+            raise UserError(f"{stage.name} needs {each.role!r}.")
+        value = given.pop(each.role, [])
+        texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
+        if each.many:
+            texts = [part.strip() for text in texts for part in text.split(",")]
+        elif len(texts) > 1:
+            raise UserError(f"{stage.name} takes one {each.role!r}.")
+        references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}
+    return references, stage.config.checked((read_options(Path(config)) if config else {}) | given)
 
 
 def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> dict[str, Config]:

@@ -11,10 +11,10 @@ from typing import Any
 
 from loguru import logger
 
-from .config import Config, DeviceConfig, options, read_options
+from .config import Config, DeviceConfig, options
 from .errors import UserError
 from .references import Data, Unprepared, check_exists, find_dataset, find_input
-from .request import ingredients, record, resolve, torchrun_processes
+from .request import ingredients, record, resolve, sort_arguments, torchrun_processes
 from .stage import Abandoned, Input, Job, Salvaged, Source, Stage, Values, call, find_stage
 from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
@@ -66,26 +66,6 @@ def run(
         return runner.start(found, references, given, name, force)
 
     return _under_torchrun(work) if torchrun_processes() > 1 else work()
-
-
-def sort_arguments(
-    stage: Stage, arguments: Values, config: str | Path | None
-) -> tuple[dict[str, str], Values]:
-    """What names each input, and the checked options, with those of the config file."""
-    given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
-    first = Input("source" if stage.locate else "data", "")
-    references: dict[str, str] = {}
-    for each in (first, *stage.inputs):
-        if each.role not in given and not (each.made_by or each.optional):
-            raise UserError(f"{stage.name} needs {each.role!r}.")
-        value = given.pop(each.role, [])
-        texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
-        if each.many:
-            texts = [part.strip() for text in texts for part in text.split(",")]
-        elif len(texts) > 1:
-            raise UserError(f"{stage.name} takes one {each.role!r}.")
-        references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}
-    return references, stage.config.checked((read_options(Path(config)) if config else {}) | given)
 
 
 def _under_torchrun(work: Callable[[], Result]) -> Result:
@@ -157,14 +137,15 @@ class Runner:
         own = f"{data.name}/"
         labels = {k: text.removeprefix(own).replace("/", "+") for k, text in references.items()}
         labels |= {role: found["id"] for role, found in upstream.items()}
-        if stage.summary and len(references) > 1:
+        summary = stage.summary if len(references) > 1 else None
+        if summary:
             for role, text in references.items():
                 alone = {stage.inputs[0].role: text}
                 inputs[role] = self.stage(stage, data, alone, given, force=force).artifact
             labels = {stage.inputs[0].role: "+".join(labels.values())}
         name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
-        if stage.summary and len(references) > 1:
-            stage, configs = stage.summary, {"any": Config()}
+        if summary:
+            stage, configs = summary, {"any": Config()}
         self._check_free(stage, data, name)
         artifact, cached = self._obtain(stage, configs, inputs, name, force)
         self.workspace.rename(lambda names: names.point(name, artifact.id, data.artifact.id))

@@ -20,7 +20,8 @@ from kgrctl.cli.output import plain, table
 from kgrctl.config import TrainingConfig
 from kgrctl.errors import UserError
 from kgrctl.references import find_dataset
-from kgrctl.runner import Runner, sort_arguments
+from kgrctl.request import sort_arguments
+from kgrctl.runner import Runner
 from kgrctl.stage import Abandoned, Values, find_stage, working_stages
 from kgrctl.store import digest
 from kgrctl.store.workspace import replace_file
@@ -136,14 +137,14 @@ class Search:
         self, trial: optuna.Trial, watch: Callable[[float, float], None], best: float
     ) -> float:
         """The trial's MRR. Its model is kept only if it is the best so far."""
-        given = self.given | trial.params
+        given, earlier = self.given | trial.params, self.workspace.ids()
         model = self.runner.unnamed(self.stage, self.data, self.references, given, watch)
         how: Values = {key: given[key] for key in ("gpus", "backend") if key in given}
         how |= {"split": "valid", "sample": self.sample}
         ranked = self.runner.unnamed(find_stage("eval"), self.data, {"model": model.name}, how)
         trial.set_user_attr("id", model.name)
         spare = [ranked] + [model] * (ranked["mrr"] <= best)
-        self.workspace.remove([result.name for result in spare if not result.cached])
+        self.workspace.remove([result.name for result in spare if result.name not in earlier])
         return ranked["mrr"]
 
     def conclude(self, study: optuna.Study, path: Path) -> Report:

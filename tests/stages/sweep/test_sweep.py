@@ -1,4 +1,5 @@
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,14 @@ def test_a_trial_cut_off_by_the_budget_goes_on_from_its_checkpoint(cli, kin, mon
     assert len(list((cli.workspace / "tmp").glob("*.h5"))) == 1
     assert [trial["state"] for trial in cli(f"{SWEEP} --trials 1")["trials"]] == ["complete"]
     assert not list((cli.workspace / "tmp").iterdir())
+
+
+def test_a_losing_trial_never_removes_a_model_that_was_there(cli, kin):
+    cli("prep", kin)
+    idle = cli("pretrain-gnn --data kin --gpus 0 --epochs 2 --width 16 --validations 4 --lr 0")
+    shutil.rmtree(cli.workspace / "keys")  # as if it had been imported
+    cli(f"{SWEEP} --vary lr=0 --trials 2")
+    assert cli("show gnn")["id"] == idle["id"]
 
 
 def test_a_bad_trial_fails_alone(cli, kin):
