@@ -1,7 +1,9 @@
 """A model on graphs that it was not trained on."""
 
 import pytest
-from support import QUICK, named_splits, write_splits
+from support import QUICK, named_splits, write_splits, write_triples
+
+from kgrctl_stages.demo import family_tree
 
 TRAIN = f"train-mokgr {QUICK} --epochs 2 --data"
 
@@ -17,8 +19,8 @@ def test_renamed_entities_score_the_same(cli, kin, tmp_path):
     assert (twin["mrr"], twin["trained_on"]) == (pytest.approx(own["mrr"], abs=0.01), 0)
 
 
-def test_relations_are_matched_by_name_not_by_id(cli, kin, tmp_path):
-    splits = named_splits(cli("prep", kin))
+def test_relations_are_matched_by_name_not_by_id(cli, tmp_path):
+    splits = named_splits(cli("prep", write_triples(tmp_path / "kin.tsv", family_tree(couples=8))))
     cli(TRAIN, "kin")
     fewer = renamed(splits, lambda relation: relation != "aunt_of")  # the first, so all ids shift
     padded = fewer | {"train": [*fewer["train"], ("x", "aunt_of", "y")]}
@@ -27,7 +29,7 @@ def test_relations_are_matched_by_name_not_by_id(cli, kin, tmp_path):
         for name, parts in (("fewer", fewer), ("padded", padded))
     )
     assert shifted["hits1"] == pytest.approx(aligned["hits1"], abs=0.02)
-    assert shifted["mrr"] > 2 * shifted["baseline"]["mrr"]
+    assert shifted["mrr"] > 0.8
 
 
 def test_test_triples_that_the_model_trained_on_are_left_out(cli, kin, tmp_path):
