@@ -9,7 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from .graph import Answers, Graph, MultiMap, directed
+from .graph import Answers, Graph, MultiMap, directed, shuffled
 from .store import Artifact
 from .store.arrays import read_arrays
 
@@ -118,7 +118,7 @@ class Dataset:
     def shuffled_valid(self) -> Tensor:
         """The directed validation triples in one fixed random order, to take samples from."""
         valid = self.directed(self.valid)
-        return valid[torch.randperm(len(valid), generator=torch.Generator().manual_seed(0))]
+        return valid[shuffled(len(valid))]
 
     def answers(self, triples: Tensor) -> Answers:
         return Answers(triples, self.entities, self.relations)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FARTHEST = 5
+LABELS = (*map(str, range(1, FARTHEST + 1)), "more")  # of the distances from 1 on
 
 
 def hops(graph: NDArray, triples: NDArray, entities: int) -> NDArray:

@@ -33,6 +33,11 @@ def offsets(counts: Tensor) -> Tensor:
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
 
 
+def shuffled(count: int, seed: int = 0) -> Tensor:
+    """`range(count)` in an order that depends on the seed alone."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+
+
 class MultiMap:
     """The sorted, distinct values under each int64 key, found by binary search."""
 

@@ -25,6 +25,11 @@ def torchrun_processes() -> int:
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
+def listed(texts: list[str]) -> list[str]:
+    """The values of a flag that may be repeated, or hold several between commas."""
+    return [part.strip() for text in texts for part in text.split(",")]
+
+
 def sort_arguments(
     stage: Stage, arguments: Values, config: str | Path | None
 ) -> tuple[dict[str, str], Values]:
@@ -38,7 +43,7 @@ def sort_arguments(
         value = given.pop(each.role, [])
         texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if each.many:
-            texts = [part.strip() for text in texts for part in text.split(",")]
+            texts = listed(texts)
         elif len(texts) > 1:
             raise UserError(f"{stage.name} takes one {each.role!r}.")
         references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}

@@ -14,6 +14,7 @@ from torch import Tensor
 from ..dataset import Dataset
 from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
+from ..graph import shuffled
 from ..progress import bar, clock, compiling
 from ..ranking import CALIBRATION_SAMPLE, calibrate, rank
 from ..scoring import WEIGHTS, write_curve, write_tensors
@@ -118,8 +119,7 @@ class _Run:
         """This step's examples. An epoch's batches differ in size by at most one."""
         epoch, place = divmod(self.state.step, self.schedule.steps_per_epoch)
         if epoch not in self.batches:
-            generator = torch.Generator().manual_seed(self.seed(0, epoch))
-            order = torch.randperm(self.task.examples, generator=generator)
+            order = shuffled(self.task.examples, self.seed(0, epoch))
             split = order.to(self.dataset.device).tensor_split(self.schedule.steps_per_epoch)
             self.batches = {epoch: split}
         return self.batches[epoch][place]

@@ -9,7 +9,7 @@ from torch import Tensor
 from kgrctl.dataset import Dataset
 from kgrctl.distributed import team
 from kgrctl.errors import UserError
-from kgrctl.graph import MultiMap
+from kgrctl.graph import MultiMap, shuffled
 from kgrctl.progress import bar, clock
 from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.scoring import load_scorer, read_curve
@@ -51,8 +51,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         raise UserError(f"The dataset has no {config.split} triples{why}.")
     trained_on = held_out - len(stored)
     if config.sample:
-        order = torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))
-        stored = stored[order[: config.sample].sort().values]
+        stored = stored[shuffled(len(stored))[: config.sample].sort().values]
     triples, known, half = dataset.directed(stored), dataset.known_answers, len(stored)
     if dataset.device.type == "cuda":  # compile outside the timing
         rank(scorer, triples[: scorer.batch_size], known, config.batch_size)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
 from kgrctl.distributed import team
+from kgrctl.graph import shuffled
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import score
@@ -42,8 +43,7 @@ class MokgrTask(Task):
         self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
         self.triples = questions(dataset, self.whole_pair, config.skip_isolated)
         self.examples = len(self.triples)
-        order = torch.randperm(self.examples, generator=torch.Generator().manual_seed(1))
-        self.shuffled = order.to(runtime.device)
+        self.shuffled = shuffled(self.examples, seed=1).to(runtime.device)
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
         self.experts = {"length": config.lengths, "pruner": config.pruner_names}
@@ -165,7 +165,7 @@ def questions(dataset: Dataset, whole_pair: bool, skip_isolated: bool | None) ->
     )
     wanted = round(int((~alone).sum()) * share / max(1 - share, 1e-9))
     (rows,) = alone.nonzero(as_tuple=True)
-    spare = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:wanted]
+    spare = shuffled(len(rows))[:wanted]
     return triples[(~alone).index_fill_(0, rows[spare], True)]
 
 

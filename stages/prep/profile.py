@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kgrctl.distances import FARTHEST, hops
+from kgrctl.distances import FARTHEST, LABELS, hops
 from kgrctl.reading.config import ROLES
 from kgrctl.stage import Values
 
@@ -50,5 +50,4 @@ def _distances(train: NDArray, held_out: NDArray, entities: int) -> dict[str, fl
         return {}
     sample = held_out[np.random.default_rng(0).permutation(len(held_out))[:SAMPLE]]
     counts = np.bincount(hops(train, sample, entities), minlength=FARTHEST + 2)[1:]
-    names = [*map(str, range(1, FARTHEST + 1)), "more"]
-    return {name: round(float(n) / len(sample), 3) for name, n in zip(names, counts, strict=True)}
+    return {name: round(float(n) / len(sample), 3) for name, n in zip(LABELS, counts, strict=True)}

@@ -13,7 +13,7 @@ from kgrctl.store import digest, file_digest
 from kgrctl.store.names import ID
 
 from .limits import check_size
-from .registry import entry_of, known, local_digests, published
+from .registry import READING, entry_of, known, local_digests, published
 
 FORMATS = ("", ".txt", ".tsv", ".csv", ".parquet", ".arrow", ".feather", ".nt", ".ttl")
 # File names within a folder, less their suffixes, and the part of the dataset that each holds.
@@ -23,7 +23,7 @@ PARTS = {
     **dict.fromkeys(["test", "testing"], "test"),
     **{name: name for name in ("facts", "ind_train", "ind_valid", "ind_test")},
 }
-READING = ("columns", "header", "separator", "encoding", "split_by", "holdout")
+SPLITTING = ("split_by", "holdout")
 
 
 def split_files(path: Path) -> dict[str, Path]:
@@ -58,14 +58,14 @@ def locate(text: str, given: Values, name: str | None) -> Source:
         if share and given.get("keep", float(share)) != float(share):
             raise UserError(f"{text} and --keep {given['keep']} disagree. Give one of them.")
         options |= {"keep": float(share)} if share else {}
-        for key in given.keys() & set(READING):
-            if benchmark in published() or key not in ("split_by", "holdout"):
-                raise UserError(f"{benchmark} is read as registered. Drop {flag(key)}.")
+        for key in given.keys() & {*READING, *(SPLITTING if benchmark in published() else ())}:
+            raise UserError(f"{benchmark} is read as registered. Drop {flag(key)}.")
         default = benchmark + _suffix(given | options)
         if name != default:
             _refuse_registered(name)
-        entry: Values = {"entry": digest(entry_of(benchmark))}
-        if digests := local_digests(entry_of(benchmark)):
+        registered = entry_of(benchmark)
+        entry: Values = {"entry": digest(registered)}
+        if digests := local_digests(registered):
             entry["files"] = digests
         return Source(default, fingerprint | entry, options, benchmark)
     path = Path(text).expanduser()

@@ -10,6 +10,7 @@ from typer import Option
 
 from kgrctl import Workspace
 from kgrctl.cli import Report
+from kgrctl.request import listed
 
 
 class Split(StrEnum):
@@ -45,7 +46,7 @@ def report(
     from .page import publish
     from .study import Study
 
-    names = [name.strip() for text in model or [] for name in text.split(",")]
+    names = listed(model or [])
     return publish(
         Study(workspace, data, names, split.value, gpus), output, tables.value, explained
     )

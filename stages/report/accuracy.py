@@ -9,7 +9,7 @@ import polars as pl
 
 from kgrctl.cli.output import METRICS
 from kgrctl.config import read_toml
-from kgrctl.distances import FARTHEST
+from kgrctl.distances import LABELS
 from kgrctl.ranking import RELIABILITY
 from kgrctl.references import Data
 
@@ -43,7 +43,6 @@ def breakdowns(study: Study) -> Iterator[Section]:
     degree = pl.sum_horizontal(pl.col("degree") > top for top in DEGREES)
     lows = [0, *(top + 1 for top in DEGREES)]
     bands = [f"{a}-{b}" if a < b else str(a) for a, b in zip(lows, DEGREES, strict=False)]
-    distances = ["", *map(str, range(1, FARTHEST + 1)), "more"]
     models = [f"{name} MRR" for name in study.models]
 
     table = _by(study, pl.col("asked").alias("direction")).sort("direction")
@@ -54,7 +53,7 @@ def breakdowns(study: Study) -> Iterator[Section]:
     images = [charts.bars(table, models, "MRR")]
     yield Section("degrees", "By degree", note, table, images=images, folded=True)
 
-    table = _named(_by(study, pl.col("hops")), distances)
+    table = _named(_by(study, pl.col("hops")), ["", *LABELS])
     note = "By the shortest path from subject to answer. “More” includes those with none."
     images = [charts.bars(table, ["queries"], "queries"), charts.bars(table, models, "MRR")]
     yield Section("distances", "By distance", note, table, images=images, folded=True)
@@ -89,7 +88,7 @@ def calibration(study: Study) -> Iterator[Section]:
         "The probability promised for each query's top answer, against how often it was right. "
         f"Expected error: {', '.join(errors)}."
     )
-    image = charts.lines(table, "promised", "correct", "model", scale="diagonal")
+    image = charts.lines(table, "promised", "correct", "model", diagonal=True)
     yield Section("calibration", "Calibration", note, table, images=[image], folded=True)
 
 

@@ -17,15 +17,13 @@ LONGEST = 40  # letters of a name in a legend
 
 
 def lines(
-    table: pl.DataFrame, x: str, y: str, by: str, title: str = "", scale: str = "linear"
+    table: pl.DataFrame, x: str, y: str, by: str, title: str = "", diagonal: bool = False
 ) -> str:
-    """A line for each value of the column `by`. The scale "diagonal" adds y = x."""
+    """A line for each value of the column `by`. `diagonal` adds y = x."""
 
     def plot(axes: Axes) -> dict[str, Any]:
-        if scale == "diagonal":
+        if diagonal:
             axes.plot([0, 1], [0, 1], ":", color="grey")
-        else:
-            axes.set_xscale(scale)
         groups = table.sort(x, maintain_order=True).partition_by(by, as_dict=True)
         order = table[by].unique(maintain_order=True)
         return {name: axes.plot(groups[name,][x], groups[name,][y], ".-")[0] for name in order}

@@ -9,6 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from kgrctl.graph import shuffled
 from kgrctl.progress import bar
 from kgrctl.scoring import read_tensors, write_tensors
 from kgrctl.store import Artifact
@@ -30,8 +31,7 @@ class Mined:
     def mine(cls, policy: Policy) -> Mined:
         triples, found = policy.dataset.directed(policy.dataset.train), []
         size = 4096 if triples.is_cuda else 512
-        order = torch.randperm(len(triples), generator=torch.Generator().manual_seed(0))
-        chosen = order[: policy.config.mined].sort().values.to(triples.device)
+        chosen = shuffled(len(triples))[: policy.config.mined].sort().values.to(triples.device)
         with bar("Mining paths") as report:
             for done, rows in enumerate(chosen.split(size)):
                 queries = Queries(*triples[rows].unbind(1))
