@@ -255,8 +255,8 @@ class Runner:
                 job.checkpoint.unlink(missing_ok=True)
                 raise
             except Salvaged as failure:
-                job.checkpoint.unlink(missing_ok=True)
                 if name is None:
+                    job.checkpoint.unlink(missing_ok=True)
                     raise
                 failed = record(stage, job, request, failure.results, start)
                 kept, data = (
@@ -264,6 +264,7 @@ class Runner:
                     inputs["data"].id,
                 )
                 workspace.rename(lambda names: names.point(f"{name}.last-good", kept.id, data))
+                job.checkpoint.unlink(missing_ok=True)
                 raise UserError(
                     f"{failure} The best weights so far are {name}.last-good."
                 ) from None
