@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path, PurePath
 from types import NoneType, UnionType
-from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NoReturn, Self, Union, get_args, get_origin, get_type_hints
 
 from .errors import UserError, suggest
 
+LARGEST = 2**31 - 1
 
-def option(default: Any, help: str, low: float = 0, high: float = math.inf) -> Any:
-    """Declare a config field. Numbers must lie within [low, high]. `None` means automatic."""
+
+def option(default: Any, help: str, low: float = 0, high: float = LARGEST) -> Any:
+    """Declare a config field. Numbers must lie within [low, high]. `None` means automatic.
+
+    A field of type `tuple[str, ...]` is a flag that may be repeated.
+    """
     return field(default=default, metadata={"help": help, "low": low, "high": high})
 
 
@@ -39,21 +43,27 @@ class Option:
         """The value in its canonical type."""
         if value is None and self.optional:
             return None
+        if self.kind is tuple:
+            values = value if isinstance(value, list | tuple) else [value]
+            return tuple(map(replace(self, kind=str).check, values))
+        if self.kind is str and isinstance(value, PurePath):
+            value = str(value)
         if self.kind is float and type(value) is int:
-            value = float(value)
+            value = float(value) if self.low <= value <= self.high else self._refuse(value)
         if type(value) is not self.kind:
             words = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
             raise UserError(f"{flag(self.name)} must be {words[self.kind]}, not {value!r}.")
         if self.choices and value not in self.choices:
             wanted = ", ".join(self.choices)
             raise UserError(f"{flag(self.name)} must be one of {wanted}, not {value!r}.")
-        if isinstance(value, int | float) and not (
-            self.low <= value <= self.high and value < math.inf
-        ):
-            span = f"from {self.low:g} to {self.high:g}"
-            wanted = span if self.high < math.inf else f"at least {self.low:g} and finite"
-            raise UserError(f"{flag(self.name)} must be {wanted}, not {value}.")
+        if isinstance(value, int | float) and not self.low <= value <= self.high:
+            self._refuse(value)
         return value
+
+    def _refuse(self, value: float) -> NoReturn:
+        raise UserError(
+            f"{flag(self.name)} must be from {self.low:,} to {self.high:,}, not {value}."
+        )
 
 
 def options(config: type[Config]) -> dict[str, Option]:
@@ -63,7 +73,8 @@ def options(config: type[Config]) -> dict[str, Option]:
         parts = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
         (kind,) = (part for part in parts if part is not NoneType)
         choices = get_args(kind) if get_origin(kind) is Literal else ()
-        about = str if choices else kind, choices, NoneType in parts, declared.default
+        kind = str if choices else get_origin(kind) or kind
+        about = kind, choices, NoneType in parts, declared.default
         found[declared.name] = Option(declared.name, *about, **declared.metadata)
     return found
 
@@ -90,7 +101,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid UTF-8 TOML: {error}") from None
 
 
@@ -113,13 +124,13 @@ class DeviceConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(DeviceConfig):
-    seed: int = option(0, "Seed for weights, order and noise.", high=2**31 - 1)
+    seed: int = option(0, "Seed for weights, order and noise.")
     epochs: float = option(10.0, "Passes over the training queries.")
     max_minutes: float | None = option(
         None, "Bound on training time, validation included. The schedule is fitted to it.", 1e-4
     )
     batch_size: int = option(32, "Queries in a step.", 1)
-    lr: float = option(0.005, "Peak learning rate.")
+    lr: float = option(0.005, "Peak learning rate.", high=1000)
     lr_decay: float = option(1.0, "Factor on the learning rate per epoch.", high=1)
     warmup: int = option(30, "Steps over which the learning rate rises.")
     cooldown: float = option(0.6, "Last share of the run, over which it falls to zero.", high=1)
@@ -132,3 +143,6 @@ class TrainingConfig(DeviceConfig):
     )
     validations: int = option(10, "Evenly spaced validations in a full run.", 1)
     patience: int = option(4, "Validations without gain before the run winds down early.", 1)
+    fallback: bool = option(
+        True, "If the model validates no better than counting, answer with the help of counting."
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import polars as pl
 import torch
@@ -28,6 +29,8 @@ class Dataset:
     artifact: Artifact | None = None
     prefix: str = ""  # "ind_" for an inductive dataset's second graph
     edited: bool = False  # `train` is no longer the artifact's
+    # After a split by date: late triples that training states by another relation. They are known.
+    unranked: Tensor | None = None
 
     @classmethod
     def load(cls, artifact: Artifact, device: torch.device, *, unseen: bool = False) -> Dataset:
@@ -38,13 +41,21 @@ class Dataset:
         train, valid, test = (
             torch.from_numpy(arrays[name]).to(device, torch.int64) for name in names
         )
-        return cls(
-            facts[f"{prefix}entities"], facts["relations"], train, valid, test, artifact, prefix
+        sizes, late = (
+            (facts[f"{prefix}entities"], facts["relations"]),
+            arrays.get(f"{prefix}unranked"),
         )
+        unranked = None if late is None else torch.from_numpy(late).to(train)
+        return cls(*sizes, train, valid, test, artifact, prefix, unranked=unranked)
+
+    @property
+    def every_fact(self) -> Tensor:
+        late = () if self.unranked is None else (self.unranked,)
+        return torch.cat([self.train, self.valid, self.test, *late])
 
     def with_every_fact(self) -> Dataset:
         """The same dataset, with its held-out triples in the graph too."""
-        return replace(self, train=torch.cat([self.train, self.valid, self.test]), edited=True)
+        return replace(self, train=self.every_fact, edited=True)
 
     def is_training_graph_of(self, made: Artifact) -> bool:
         """Whether an artifact was made from exactly this graph."""
@@ -61,6 +72,25 @@ class Dataset:
     def relation_names(self) -> pl.DataFrame:
         assert self.artifact
         return pl.read_ipc(self.artifact.path / "relations.arrow")
+
+    def attributes(self, table: Literal["nodes", "numbers", "negatives"]) -> pl.DataFrame | None:
+        """One of the tables that `prep` stores beside the graph, if the dataset has it."""
+        assert self.artifact
+        path = self.artifact.path / f"{table}.arrow"
+        return pl.read_ipc(path) if path.name in self.artifact.manifest["files"] else None
+
+    def negatives(self, held_out: bool = True) -> Tensor:
+        """The known-false triples among the graph's names. Some came with the held-out splits."""
+        if (rows := self.attributes("negatives")) is None:
+            return self.train[:0]
+        if not held_out:
+            rows = rows.filter(~pl.col("split").is_in(["valid", "test"]))
+        names = self.entity_names["name"], self.relation_names["name"], self.entity_names["name"]
+        ids = rows.select(
+            pl.col(role).replace_strict(known, pl.int_range(len(known), eager=True), default=None)
+            for role, known in zip(("head", "relation", "tail"), names, strict=True)
+        )
+        return torch.tensor(ids.drop_nulls().to_numpy()).to(self.train).view(-1, 3)
 
     def named(self, triples: Tensor) -> pl.DataFrame:
         """Stored triples as columns head, relation and tail."""
@@ -85,8 +115,13 @@ class Dataset:
 
     @cached_property
     def known_answers(self) -> Answers:
-        """The ranking filter."""
-        return self.answers(torch.cat([self.train, self.valid, self.test]))
+        """The ranking filter of an evaluation."""
+        return self.answers(self.every_fact)
+
+    @cached_property
+    def fitting_answers(self) -> Answers:
+        """The ranking filter of whatever is fitted or chosen. It knows no test triple."""
+        return self.answers(torch.cat([self.train, self.valid]))
 
     @cached_property
     def degree(self) -> Tensor:
@@ -114,6 +149,15 @@ class Dataset:
         skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
         connected = (self.degree[self.train[:, ::2]] > 1).all(1)
         return connected if skip_isolated and connected.any() else torch.ones_like(connected)
+
+    def same_edge(self, triple: Tensor, whole_pair: bool = False) -> Tensor:
+        """Mark the training triple that a directed one states, or all between its two entities."""
+        ends = self.train[:, ::2]
+        there, back = ((ends == triple[::2].roll(turn)).all(1) for turn in (0, 1))
+        if whole_pair:
+            return there | back
+        kind = self.train[:, 1]
+        return (there & (kind == triple[1])) | (back & (kind == triple[1] - self.relations))
 
     def shuffled_valid(self) -> Tensor:
         """The directed validation triples in one fixed random order, to take samples from."""

@@ -13,22 +13,24 @@ def hops(graph: NDArray, triples: NDArray, entities: int) -> NDArray:
     """The distance between each triple's ends along the graph's triples, in either direction.
 
     It is at least 1, and FARTHEST + 1 stands for any greater one. Sixty-four searches run at
-    once: each entity holds a bit for each.
+    once, from both ends in turn: each entity holds a bit for each search that has reached it.
     """
-    everyone = np.arange(entities)
-    source = np.concatenate([graph[:, 0], graph[:, 2], everyone])
-    target = np.concatenate([graph[:, 2], graph[:, 0], everyone])
-    source = source[np.argsort(target)]
-    arriving = np.bincount(target)
-    starts, found = arriving.cumsum() - arriving, np.ones(len(triples), dtype=np.int64)
+    ends = [np.ascontiguousarray(graph[:, side]) for side in (0, 2)]
+    found = np.ones(len(triples), dtype=np.int64)
     for first in range(0, len(triples), 64):
-        head, _, tail = triples[first : first + 64].T
-        bit = np.uint64(1) << np.arange(len(head), dtype=np.uint64)
-        reached = np.zeros(entities, dtype=np.uint64)
-        np.bitwise_or.at(reached, head, bit)
+        batch = triples[first : first + 64]
+        bit = np.uint64(1) << np.arange(len(batch), dtype=np.uint64)
+        reached, pending = np.zeros((2, entities), np.uint64), np.bitwise_or.reduce(bit)
+        for side, starts in zip(reached, batch.T[::2], strict=True):
+            np.bitwise_or.at(side, starts, bit)
         for _ in range(FARTHEST):
-            reached = np.bitwise_or.reduceat(reached[source], starts)
-            if not (apart := reached[tail] & bit == 0).any():
+            side = min(reached, key=lambda side: np.count_nonzero(side & pending))
+            sent = side & pending
+            active = sent != 0
+            for source, target in (ends, ends[::-1]):
+                edges = np.flatnonzero(active.take(source))
+                np.bitwise_or.at(side, target.take(edges), sent.take(source.take(edges)))
+            if not (pending := pending & ~np.bitwise_or.reduce(reached[0] & reached[1])):
                 break
-            found[first : first + 64] += apart
+            found[first : first + 64] += bit & pending != 0
     return found

@@ -1,6 +1,7 @@
 """Errors that are shown as a short message rather than a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -36,3 +37,17 @@ class TooLarge(UserError):
 
     def __init__(self) -> None:
         super().__init__("Out of memory. Lower --width or the budgets, or raise --max-memory.")
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Turn a refused allocation into a message. torch raises a plain RuntimeError for one."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        signs = ("allocate memory", "not enough memory", "out of memory", "size calculation")
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+            raise
+        raise UserError(
+            "Out of memory. Lower the sizes that you gave, such as --width or --batch-size."
+        ) from None

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
+from loguru import logger
+
 if TYPE_CHECKING:
     from rich.console import Console
 
+PATIENCE = 1.0  # seconds; loading a compiled kernel takes less
 _compile_seconds = [0.0]
 
 
@@ -23,12 +27,19 @@ def clock() -> float:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Stop `clock` for the length of the block."""
-    start = clock()
+    """Stop `clock` for the length of the block, and say why the wait is long if it is."""
+    start, notice = clock(), threading.Timer(PATIENCE, _announce_compiling)
+    notice.start()
     try:
         yield
     finally:
+        notice.cancel()
         _compile_seconds[0] = time.perf_counter() - start
+
+
+@cache
+def _announce_compiling() -> None:
+    logger.info("Compiling kernels. This happens once for each shape of model")
 
 
 @cache

@@ -15,11 +15,13 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from .calibration import CANDIDATES, Curve, Guesses, odds
 from .dataset import Dataset
 from .distributed import team
 from .errors import NotFinite
 from .graph import Answers
+from .inference import likelihood
+from .inference.calibration import Curve, Guesses, odds
+from .inference.engine import Engine
 from .scoring import Scorer, finite, score
 
 RANKS, RELIABILITY = "ranks.arrow", "reliability.arrow"  # the files of an evaluation
@@ -114,11 +116,9 @@ def rank(
 
 
 def calibrate(scorer: Scorer, dataset: Dataset, sample: int) -> tuple[Ranks, Curve]:
-    """Rank a sample of the validation triples, and fit the scorer's probabilities to them."""
-    wanted = min(CANDIDATES, dataset.entities), dataset.answers(dataset.valid)
-    ranks = rank(scorer, dataset.shuffled_valid()[:sample], dataset.known_answers, guesses=wanted)
-    assert ranks.guesses
-    return ranks, Curve.fit(ranks.guesses)
+    """Rank a sample of the validation triples, and fit probabilities and likelihoods to them."""
+    ranks = rank(scorer, dataset.shuffled_valid()[:sample], dataset.fitting_answers)
+    return ranks, likelihood.fit(Engine(scorer, dataset), sample)
 
 
 def _best(scores_BN: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import count
+from os import pathsep
 from pathlib import Path
 
 from .errors import UnknownSource, UserError, suggest
+from .request import ingredients, resolve
 from .stage import Input, Source, Stage, Values, find_stage, graphs_of, working_stages
-from .store import Artifact, Workspace
+from .store import Artifact, Workspace, digest
+from .store.migrations import is_earlier_reading
 
 
 @dataclass(frozen=True)
@@ -33,20 +37,49 @@ def find_dataset(workspace: Workspace, text: str) -> Data | Unprepared:
     names = workspace.names()
     prepared = text if workspace.has(text) else names.dataset(text)
     # A folder that gave its name to a dataset is read as the path, so that edits are noticed.
-    if prepared and names.sources.get(str(Path(text).resolve()), {}).get("name") != text:
+    if prepared and not (
+        names.origins.get(text) == str(path := Path(text).resolve()) and path.exists()
+    ):
         return Data(text, _of_kind(workspace.open(prepared), "dataset", text))
-    if prepared and not Path(text).exists():
-        return Data(text, workspace.open(prepared).verified())
     importer = find_stage("prep")
     assert importer.locate
     try:
-        source = importer.locate(text, {}, None)
+        source = importer.locate([text], {}, None)
     except UnknownSource as error:
         known = [*filter(names.dataset, names.datasets), *error.known]
         raise UnknownSource(text, known) from None
-    if last := names.sources.get(str(source.path), {}):
-        source = importer.locate(text, last["options"], None)
-    return Unprepared(last.get("name", source.name), importer, source, last.get("options", {}))
+    last = names.sources.get(source.origin)
+    if not last or (prepared and last["name"] != text):
+        if prepared:
+            return Data(text, workspace.open(prepared).verified())
+        request = ingredients(importer, resolve(importer, source.options, {}), {}, source)
+        name = name_for(workspace, source, workspace.cached(digest(request)))
+        return Unprepared(name, importer, source, {})
+    options = importer.config.checked(last["options"])
+    source = importer.locate([text], options, None) if options else source
+    stored = names.dataset(last["name"])
+    if stored and is_earlier_reading(workspace.open(stored).manifest, source.fingerprint):
+        return Data(last["name"], workspace.open(stored).verified())
+    return Unprepared(last["name"], importer, source, options)
+
+
+def name_for(workspace: Workspace, source: Source, dataset: Artifact | None) -> str:
+    """The source's default name or, if another path has that, the name with a number.
+
+    A name passes to a new path only if the old one is gone, and the graph is the same.
+    """
+    names, (stem, at, share) = workspace.names(), source.name.partition("@")
+
+    def fits(name: str) -> bool:
+        owner, holder = names.origins.get(name), names.dataset(name)
+        if not source.paths or name not in names.datasets or owner == source.origin:
+            return True
+        vacated = not owner or not Path(owner.partition(pathsep)[0]).exists()
+        return bool(
+            vacated and holder and dataset and workspace.open(holder).graph == dataset.graph
+        )
+
+    return next(filter(fits, (stem + f"-{n}" * (n > 1) + at + share for n in count(1))))
 
 
 def check_exists(workspace: Workspace, wanted: Input, text: str, dataset: str) -> None:
@@ -71,7 +104,7 @@ def find_input(
     With `stale_too`, a bare name may mean a portable model of the dataset's earlier version.
     """
     names = workspace.names()
-    own = names.artifacts.get(data.artifact.id, {})
+    own = workspace.named(data.name, data.artifact)
     if explicit := "/" in text or workspace.has(text):
         found = workspace.resolve(text)
     elif not (found := own.get(text) or names.earlier(data.name, text) or ""):
@@ -84,7 +117,7 @@ def find_input(
     if artifact.made_from(data.artifact):
         return artifact
     origin = artifact.inputs["data"]
-    called = [name for name, history in names.datasets.items() if origin in history]
+    called = names.borne_by(origin)
     portable = wanted.portable and graphs_of(artifact) == "same relations"
     if portable and (explicit or stale_too):
         return artifact

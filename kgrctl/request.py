@@ -17,7 +17,7 @@ from .errors import UserError
 from .stage import Input, Job, Source, Stage, Values
 from .store import Artifact
 
-LIBRARIES = ("kgrctl", "torch", "numba", "triton", "numpy", "polars", "h5py")
+LIBRARIES = ("torch", "numba", "triton", "numpy", "polars", "h5py")
 
 
 def torchrun_processes() -> int:
@@ -44,33 +44,48 @@ def sort_arguments(
         texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if each.many:
             texts = listed(texts)
-        elif len(texts) > 1:
+        elif len(texts) > 1 and each.role != "source":
             raise UserError(f"{stage.name} takes one {each.role!r}.")
         references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}
     return references, stage.config.checked((read_options(Path(config)) if config else {}) | given)
 
 
-def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> dict[str, Config]:
+Configs = dict[str, Config | UserError]
+
+
+def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> Configs:
     """The resolved config for each kind of device that the run might get.
 
-    The key covers them all, so that a cache hit need not import torch to look for a GPU.
+    The key covers them all, so that a cache hit need not import torch to look for a GPU. Options
+    that clash with only one device's preset give an error in its place, raised if it is chosen.
     """
     gpus = given.get("gpus")
     devices = ["cpu", "cuda"] if gpus is None else ["cuda" if gpus else "cpu"]
-    if not issubclass(stage.config, DeviceConfig):
-        devices = ["any"]
-    return {kind: stage.config.of(stage.preset(given, facts, kind) | given) for kind in devices}
+    configs: Configs = {}
+    for kind in devices if issubclass(stage.config, DeviceConfig) else ["any"]:
+        try:
+            configs[kind] = stage.config.of(stage.preset(given, facts, kind) | given)
+        except UserError as error:
+            configs[kind] = error
+    if not usable(configs):
+        raise next(error for error in configs.values() if isinstance(error, UserError))
+    return configs
+
+
+def usable(configs: Configs) -> list[Config]:
+    return [config for config in configs.values() if isinstance(config, Config)]
 
 
 def ingredients(
-    stage: Stage, configs: dict[str, Config], inputs: dict[str, Artifact], source: Source | None
+    stage: Stage, configs: Configs, inputs: dict[str, Artifact], source: Source | None
 ) -> Values:
     """The ingredients of a cache key."""
+    ids = {role: artifact.id for role, artifact in inputs.items()}
     return {
         "stage": stage.name,
         "version": stage.version,
-        "config": {kind: asdict(config) for kind, config in configs.items()},
-        "inputs": {role: artifact.id for role, artifact in inputs.items()},
+        "config": {k: asdict(c) if isinstance(c, Config) else None for k, c in configs.items()},
+        "inputs": ids if stage.reads_attributes else ids | {"data": inputs["data"].graph},
         "source": source and source.fingerprint,
         "processes": torchrun_processes() if stage.parallel else 1,
     }
@@ -82,11 +97,19 @@ def record(stage: Stage, job: Job[Any], request: Values, results: Values, start:
         "version": stage.version,
         "kind": stage.kind,
         "config": asdict(job.config),
-        "inputs": request["inputs"],
+        "inputs": {role: artifact.id for role, artifact in job.inputs.items()},
+        # A dataset is its content, however that was saved and read; presets go by its benchmark.
+        **({"identifies": results["benchmark"]} if job.source else {}),
         "results": results,
         "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "seconds": round(time.perf_counter() - start, 3),
         "device": job.runtime.describe() if isinstance(job.config, DeviceConfig) else "cpu",
-        "libraries": {name: version(name) for name in LIBRARIES if name in sys.modules},
+        "libraries": {"kgrctl": version("kgrctl"), **_libraries()},
         "request": request,
     }
+
+
+def _libraries() -> dict[str, str]:
+    """Modules tell their own versions: Triton's package has several names."""
+    loaded = [name for name in LIBRARIES if name in sys.modules]
+    return {name: str(getattr(sys.modules[name], "__version__", "unknown")) for name in loaded}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Callable
@@ -12,9 +13,17 @@ from typing import Any
 from loguru import logger
 
 from .config import Config, DeviceConfig, options
-from .errors import UserError
-from .references import Data, Unprepared, check_exists, find_dataset, find_input
-from .request import ingredients, record, resolve, sort_arguments, torchrun_processes
+from .errors import UserError, within_memory
+from .references import Data, Unprepared, check_exists, find_dataset, find_input, name_for
+from .request import (
+    Configs,
+    ingredients,
+    record,
+    resolve,
+    sort_arguments,
+    torchrun_processes,
+    usable,
+)
 from .stage import Abandoned, Input, Job, Salvaged, Source, Stage, Values, call, find_stage
 from .store import Artifact, Workspace, digest
 from .store.names import Names, check_name
@@ -61,7 +70,7 @@ def run(
 
     def work() -> Result:
         if found.locate:
-            source = found.locate(references["source"], given, name)
+            source = found.locate(list(references.values()), given, name)
             return runner.prepare(found, source, given, name, force)
         return runner.start(found, references, given, name, force)
 
@@ -98,28 +107,44 @@ class Runner:
             resolve(stage, given, {"benchmark": found.source.benchmark})
             for role, reference in references.items():
                 check_exists(self.workspace, stage.input(role), reference, found.name)
-        return self.stage(stage, self.dataset(found), references, given, name, force)
+        data = self.dataset(found, update=stage.updates_data)
+        return self.stage(stage, data, references, given, name, force)
 
-    def dataset(self, found: Data | Unprepared) -> Data:
+    def dataset(self, found: Data | Unprepared, update: bool = True) -> Data:
+        """Prepare it if need be. Without `update`, a name that is in use stays where it is."""
         if isinstance(found, Data):
             return found
         try:
-            made = self.prepare(found.stage, found.source, found.options, found.name, False)
+            made = self.prepare(found.stage, found.source, found.options, found.name, False, update)
         except UserError as error:
-            hint = f" Such flags go to: kgrctl prep {found.source.path}" * (" --" in str(error))
-            raise UserError(f"{error}{hint * bool(found.source.path)}") from None
+            hint = f" Such flags go to: kgrctl prep {found.source.origin}" * (" --" in str(error))
+            raise UserError(f"{error}{hint * bool(found.source.paths)}") from None
+        if not made.cached and "read_as" in made.artifact.results:
+            for file in made["read_as"]["files"]:
+                logger.info("Read {} as {}", file["file"], file["layout"])
+            logger.info("For example: {}", " | ".join(made["read_as"]["sample"]))
         return Data(made.name, made.artifact)
 
     def prepare(
-        self, stage: Stage, source: Source, given: Values, name: str | None, force: bool
+        self,
+        stage: Stage,
+        source: Source,
+        given: Values,
+        name: str | None,
+        force: bool,
+        update: bool = True,
     ) -> Result:
-        name, configs = name or source.name, resolve(stage, given | source.options, {})
-        artifact, cached = self._obtain(stage, configs, {}, name, force, source)
+        given = given | source.options
+        configs = resolve(stage, given, {})
+        artifact, cached = self._obtain(stage, configs, {}, name or source.name, force, source)
+        if not name and (name := name_for(self.workspace, source, artifact)) != source.name:
+            logger.info("{} names another source's dataset, so this is {}", source.name, name)
 
         def remember(names: Names) -> None:
-            names.point(name, artifact.id, None)
-            if source.path:
-                names.sources[str(source.path)] = {"name": name, "options": given | source.options}
+            if update or not names.dataset(name):
+                self.workspace.name_dataset(names, name, artifact)
+                if source.paths:
+                    names.prepared_from(source.origin, name, json.loads(json.dumps(given)))
 
         self.workspace.rename(remember)
         return Result(name, artifact, cached)
@@ -143,7 +168,7 @@ class Runner:
                 alone = {stage.inputs[0].role: text}
                 inputs[role] = self.stage(stage, data, alone, given, force=force).artifact
             labels = {stage.inputs[0].role: "+".join(labels.values())}
-        name = name or stage.default_name.format(**asdict(next(iter(configs.values()))) | labels)
+        name = name or stage.default_name.format(**asdict(usable(configs)[0]) | labels)
         if summary:
             stage, configs = summary, {"any": Config()}
         self._check_free(stage, data, name)
@@ -167,7 +192,7 @@ class Runner:
 
     def request(
         self, stage: Stage, data: Data, references: dict[str, str], given: Values
-    ) -> tuple[dict[str, Config], dict[str, Artifact], dict[str, Any]]:
+    ) -> tuple[Configs, dict[str, Artifact], dict[str, Any]]:
         """The configs, the inputs, and a description of those that were not asked for by name."""
         configs = resolve(stage, given, data.artifact.results)
         inputs = {"data": data.artifact}
@@ -178,7 +203,7 @@ class Runner:
             inputs[role] = found
         upstream, spent = {}, 0.0
         for each in stage.inputs:
-            if each.made_by and each.role not in inputs and any(map(each.needed, configs.values())):
+            if each.made_by and each.role not in inputs and any(map(each.needed, usable(configs))):
                 result = self._upstream(each, data, references, given)
                 inputs[each.role] = result.artifact
                 references = references | {each.role: result.artifact.id}
@@ -191,7 +216,7 @@ class Runner:
 
     def _check_free(self, stage: Stage, data: Data, name: str) -> None:
         """A name never moves to another kind of artifact, such as from a model to its scores."""
-        holder = self.workspace.names().artifacts.get(data.artifact.id, {}).get(name, "")
+        holder = self.workspace.named(data.name, data.artifact).get(name, "")
         try:
             kind = self.workspace.open(holder).kind if self.workspace.has(holder) else stage.kind
         except UserError:
@@ -205,7 +230,7 @@ class Runner:
         """The artifact that bears the input's default name, made now if there is none."""
         maker = find_stage(each.made_by or "")
         name = maker.default_name
-        if name in self.workspace.names().artifacts.get(data.artifact.id, {}):
+        if name in self.workspace.named(data.name, data.artifact):
             artifact = find_input(self.workspace, each, name, data)
             how = ", ".join(
                 f"{key} {artifact.config[key]}" for key in _HOW if key in artifact.config
@@ -223,7 +248,7 @@ class Runner:
     def _obtain(
         self,
         stage: Stage,
-        configs: dict[str, Config],
+        configs: Configs,
         inputs: dict[str, Artifact],
         name: str | None,
         force: bool,
@@ -241,22 +266,26 @@ class Runner:
 
             runtime = Runtime.choose(**self.devices)
         config = configs["any"] if "any" in configs else configs[runtime.device.type]
-        with workspace.building(key) as folder:
+        if isinstance(config, UserError):
+            raise config
+        scratch = workspace.scratch
+        with scratch.building(key, [found.path for found in inputs.values()]) as folder:
             if not force and (artifact := workspace.cached(key)):
                 return artifact, True
             logger.info("Running {} for {}", stage.name, name or "an unnamed result")
-            job = Job(config, inputs, folder, workspace.checkpoint(key), runtime, source, watch)
+            job = Job(config, inputs, folder, scratch.checkpoint(key), runtime, source, watch)
             if force:
-                job.checkpoint.unlink(missing_ok=True)
+                scratch.discard_progress(key)
             start = time.perf_counter()
             try:
-                results = _execute(stage, job)
+                with within_memory():
+                    results = _execute(stage, job)
             except Abandoned:
-                job.checkpoint.unlink(missing_ok=True)
+                scratch.discard_progress(key)
                 raise
             except Salvaged as failure:
                 if name is None:
-                    job.checkpoint.unlink(missing_ok=True)
+                    scratch.discard_progress(key)
                     raise
                 failed = record(stage, job, request, failure.results, start)
                 kept, data = (
@@ -264,13 +293,13 @@ class Runner:
                     inputs["data"].id,
                 )
                 workspace.rename(lambda names: names.point(f"{name}.last-good", kept.id, data))
-                job.checkpoint.unlink(missing_ok=True)
+                scratch.discard_progress(key)
                 raise UserError(
                     f"{failure} The best weights so far are {name}.last-good."
                 ) from None
             sealed = Artifact.seal(folder, record(stage, job, request, results, start))
             artifact = workspace.commit(sealed, key)
-            job.checkpoint.unlink(missing_ok=True)
+            scratch.discard_progress(key)
         return artifact, False
 
 

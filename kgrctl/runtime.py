@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 
-import psutil
 import torch
+from loguru import logger
 
-from . import kernels
+from . import kernels, machine
 from .errors import UserError
 
 CPU_MEMORY = 3e9  # a larger batch is no faster on a CPU
@@ -36,26 +37,29 @@ class Runtime:
     @classmethod
     def choose(cls, gpus: int | None = None, backend: str | None = None) -> Runtime:
         present = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        if gpus is None:
-            gpus = 0 if backend == "numba" else min(present, 1)
-        if gpus > present:
+        if gpus is not None and gpus > present:
             raise UserError(
                 f"--gpus {gpus} was asked for, but torch {torch.__version__} finds "
                 f"{present or 'no'} GPU{'s' * (present > 1)}. Use --gpus {present}."
             )
         device = torch.device("cpu")
-        if gpus:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-            torch.cuda.set_device(device)
-        return cls(device, kernels.load(backend, device), max(gpus, 1))
+        if gpus or (gpus is None and present and backend != "numba"):
+            gpu = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            if not (problem := _gpu_problem(gpu)):
+                torch.cuda.set_device(device := gpu)
+            elif gpus:
+                raise UserError(f"{problem} Use --gpus 0, or a build of torch for this GPU.")
+            else:
+                logger.warning("{} The CPU is used instead.", problem)
+        _limit_threads()
+        return cls(device, kernels.load(backend, device), gpus or 1)
 
     def memory(self, gigabytes: float | None = None) -> float:
-        """The bytes that one batch may use: as given, or a share of what is free."""
-        if gigabytes:
-            return gigabytes * 1e9
+        """The bytes that one batch may use: as given if that much is free, or else a share."""
         if self.device.type == "cuda":
-            return 0.7 * torch.cuda.mem_get_info(self.device)[0]
-        return min(psutil.virtual_memory().available / 2, CPU_MEMORY)
+            return gigabytes * 1e9 if gigabytes else 0.7 * torch.cuda.mem_get_info(self.device)[0]
+        free = machine.free_memory()
+        return min(gigabytes * 1e9, 0.8 * free) if gigabytes else min(free / 2, CPU_MEMORY)
 
     def describe(self) -> str:
         if self.device.type == "cuda":
@@ -65,3 +69,20 @@ class Runtime:
 
     def report(self) -> dict[str, str]:
         return {"device": self.device.type, "backend": self.kernels.name}
+
+
+def _gpu_problem(device: torch.device) -> str | None:
+    """torch also lists GPUs that its build has no kernels for. Only running one tells."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        return f"torch {torch.__version__} cannot run on this GPU ({reason})."
+    return None
+
+
+@cache
+def _limit_threads() -> None:
+    """torch counts the host's cores, whatever a container or a job allows."""
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > (cores := machine.cores()):
+        torch.set_num_threads(cores)

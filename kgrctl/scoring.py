@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeGuard, cast, runtime_checkable
 
 import polars as pl
 import torch
 from torch import Tensor
 
-from .calibration import Curve
+from .contention import share_cores
 from .dataset import Dataset
 from .errors import TooLarge, UserError
+from .inference.calibration import Curve
+from .inference.counting import AnswerCounts, Backed
 from .runtime import Runtime
 from .stage import call, find_stage, graphs_of
 from .store import Artifact
@@ -39,6 +42,12 @@ class Trail(NamedTuple):
     part: str | None = None  # in a blend, the model that found it
 
 
+def as_shares(trails: list[Trail], total: float = 1.0) -> list[Trail]:
+    """The same paths, with weights that sum to `total`."""
+    whole = sum(trail.weight for trail in trails) or 1.0
+    return [trail._replace(weight=total * trail.weight / whole) for trail in trails]
+
+
 class Explanation(NamedTuple):
     trails: list[list[Trail]]  # for each answer, strongest first
     carried_score: bool  # false if the paths only support an answer that was found otherwise
@@ -50,6 +59,16 @@ class Explainer(Protocol):
 
     def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
         """At most `count` paths for each answer."""
+
+
+class Hider(Protocol):
+    """A scorer that can hide stored facts from itself, to judge them by the rest of the graph.
+
+    Its `explain` also takes `hide=True`, with one answer, to hide that fact in the same way.
+    """
+
+    def without(self, triples: Tensor) -> Tensor:
+        """Scores for each directed triple's query, on the graph less that triple."""
 
 
 def explains(scorer: object) -> TypeGuard[Explainer]:
@@ -66,6 +85,16 @@ class Embedder(Protocol):
 
 
 def load_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
+    """The model as it answers. It is a `Hider`, and is backed by counting if training chose so."""
+    scorer = load_own_scorer(model, dataset, runtime)
+    if not hasattr(scorer, "without"):
+        scorer = _Reloading(scorer, model, dataset, runtime)
+    weight = model.results.get("counting_weight")
+    return Backed(scorer, AnswerCounts(dataset), weight) if weight else scorer
+
+
+def load_own_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
+    """The scorer that the model's stage names, with nothing added."""
     stage = find_stage(model.stage)
     if dataset.prefix and graphs_of(model) != "same relations":
         raise UserError(
@@ -77,15 +106,51 @@ def load_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
     return call(loader, model, dataset, runtime)
 
 
-def score(scorer: Callable[[Tensor, Tensor], Tensor], subject: Tensor, relation: Tensor) -> Tensor:
-    """Call the scorer, in halves if the batch does not fit."""
+class _Reloading:
+    """Hides a fact from a scorer that cannot, by loading it on the graph without that fact."""
+
+    def __init__(self, scorer: Scorer, model: Artifact, dataset: Dataset, runtime: Runtime) -> None:
+        self.scorer, self.model, self.dataset, self.runtime = scorer, model, dataset, runtime
+        self.batch_size = scorer.batch_size
+        self.explain = self._explain if explains(scorer) else None
+
+    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        return self.scorer(subject, relation)
+
+    def without(self, triples: Tensor) -> Tensor:
+        return torch.cat([self._lacking(triple)(triple[:1], triple[1:2]) for triple in triples])
+
+    def _explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
+        triple = self.dataset.train.new_tensor([subject, relation, answers[0]])
+        scorer: Any = self._lacking(triple) if hide else self.scorer
+        return scorer.explain(subject, relation, answers, count)
+
+    def _lacking(self, triple: Tensor) -> Scorer:
+        if graphs_of(self.model) == "own":
+            return self.scorer
+        rest = self.dataset.train[~self.dataset.same_edge(triple)]
+        return load_own_scorer(
+            self.model, replace(self.dataset, train=rest, edited=True), self.runtime
+        )
+
+
+def score(scorer: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+    """Call the scorer on subjects and relations, in halves if the batch does not fit."""
+    share_cores()
     try:
-        return scorer(subject, relation)
+        return scorer(*columns)
     except (TooLarge, torch.OutOfMemoryError):
-        if len(subject) == 1:
+        if len(columns[0]) == 1:
             raise TooLarge from None
-    halves = zip(subject.tensor_split(2), relation.tensor_split(2), strict=True)
+    halves = zip(*(column.tensor_split(2) for column in columns), strict=True)
     return torch.cat([score(scorer, *half) for half in halves])
+
+
+def score_without(scorer: Scorer, triples: Tensor) -> Tensor:
+    """`Hider.without`, for a scorer from `load_scorer`."""
+    return score(cast(Hider, scorer).without, triples)
 
 
 def finite(scores_BN: Tensor) -> bool:
@@ -107,11 +172,16 @@ def relation_rows(model: Artifact, dataset: Dataset) -> list[int]:
 
 
 def read_curve(model: Artifact) -> Curve:
-    return Curve(**{k: v.tolist() for k, v in read_arrays(model.path / CALIBRATION).items()})
+    arrays = read_arrays(model.path / CALIBRATION)
+    knots = arrays.pop("odds").tolist(), arrays.pop("probability").tolist()
+    return Curve(*knots, {k.removeprefix("likelihood/"): v for k, v in arrays.items()} or None)
 
 
 def write_curve(folder: Path, curve: Curve) -> None:
-    write_arrays(folder / CALIBRATION, curve._asdict())
+    further = {f"likelihood/{name}": array for name, array in (curve.likelihood or {}).items()}
+    write_arrays(
+        folder / CALIBRATION, {"odds": curve.odds, "probability": curve.probability, **further}
+    )
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:

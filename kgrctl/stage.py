@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -43,13 +44,18 @@ class Input:
 
 @dataclass(frozen=True)
 class Source:
-    """Where a dataset comes from, as the stage that imports it sees its SOURCE argument."""
+    """Where a dataset comes from, as the stage that imports it sees its SOURCE arguments."""
 
     name: str  # the dataset's default name
     fingerprint: Any  # JSON that changes whenever the content does
     options: Values = field(default_factory=dict)  # implied by the argument
     benchmark: str | None = None  # the registered dataset that it derives from
-    path: Path | None = None
+    paths: tuple[Path, ...] = ()
+
+    @property
+    def origin(self) -> str:
+        """The paths as one text, by which a workspace knows them again."""
+        return os.pathsep.join(map(str, self.paths))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +85,12 @@ class Stage:
     summary: Stage | None = None
     search: tuple[str, ...] = ()  # what `sweep` varies by default, as its --vary flags
     parallel: bool = False  # `run` may be called on every rank of a team
-    # For the stage that makes datasets: (SOURCE, the user's options, --name) -> Source.
-    locate: Callable[[str, Values, str | None], Source] | None = None
+    # If false, the result depends on the graph alone, and new labels or types do not rerun it.
+    reads_attributes: bool = True
+    # If false, an edited --data file is read, but the dataset's name stays where it was.
+    updates_data: bool = True
+    # For the stage that makes datasets: (SOURCE..., the user's options, --name) -> Source.
+    locate: Callable[[Sequence[str], Values, str | None], Source] | None = None
 
     def input(self, role: str) -> Input:
         return next(each for each in self.inputs if each.role == role.partition(".")[0])

@@ -25,7 +25,8 @@ def draw(model: Model, answers: list[Row]) -> str:
     ElementTree.SubElement(svg, "rect", width="100%", height="100%", fill="white")
     for row in answers:
         title = f"({entity(row['head'])}, {relation(row['relation'])}, {entity(row['tail'])})"
-        title += f" probability {row['probability']:.2f}" + "; no path" * (not row["paths"])
+        figure = "likelihood" if "likelihood" in row else "probability"
+        title += f" {figure} {row[figure]:.2f}" + "; no path" * (not row["paths"])
         lines = _lines(title, 3 * BOX + 2 * ARROW)
         _text(svg, 8, y + LINE * len(lines) / 2, lines, title, anchor="start", weight="bold")
         y += LINE * len(lines) + 8
@@ -47,7 +48,7 @@ def _path(
     boxes, labels = [_lines(n, BOX) for n in names], [_lines(s.relation, ARROW) for s in steps]
     height = LINE * max(*map(len, boxes), *(len(label) + 1 for label in labels)) + 8
     box, arrow = LETTER * (BOX + 2), LETTER * (ARROW + 2)
-    _text(svg, 8, top + height / 2, [f"{weight:.3f}"], "the path's weight", anchor="start")
+    _text(svg, 8, top + height / 2, [f"{weight:.0%}"], "its share of the evidence", anchor="start")
     for i, (name, lines) in enumerate(zip(names, boxes, strict=True)):
         x, fill = (
             MARGIN + i * (box + arrow),

@@ -50,15 +50,20 @@ def prepared(workspace: Workspace, data: str, models: list[str]) -> Data:
             check_exists(workspace, MODEL, model, source.name)
         if not models and source.name not in workspace.names().datasets:
             raise missing(MODEL, "mokgr", source.name, [])
-    return Runner(workspace).dataset(source)
+    return Runner(workspace).dataset(source, update=False)
 
 
-def _only_model(workspace: Workspace, source: Data) -> str:
+def models_of(workspace: Workspace, named: dict[str, str]) -> dict[str, Artifact]:
+    opened = {name: workspace.open(found) for name, found in named.items()}
+    return {name: artifact for name, artifact in opened.items() if artifact.kind == "model"}
+
+
+def _only_model(workspace: Workspace, data: Data) -> str:
     """The dataset's one model; or, if it was edited since, its last one that can follow it."""
-    names, dataset = workspace.names(), source.name
-    for age, version in enumerate(reversed(names.datasets.get(dataset, [source.artifact.id]))):
-        named = {k: workspace.open(v) for k, v in names.artifacts.get(version or "", {}).items()}
-        models = {name: artifact for name, artifact in named.items() if artifact.kind == "model"}
+    names = workspace.names()
+    earlier = [names.artifacts.get(old or "", {}) for old in names.datasets.get(data.name, [])]
+    for age, named in enumerate([workspace.named(data.name, data.artifact), *reversed(earlier)]):
+        models = models_of(workspace, named)
         portable = [name for name in models if graphs_of(models[name]) == "same relations"]
         if age and portable:
             return max(portable, key=lambda name: models[name].manifest["created"])
@@ -67,8 +72,8 @@ def _only_model(workspace: Workspace, source: Data) -> str:
         whole = {artifact.id: name for name, artifact in models.items() if artifact.id not in parts}
         if len(whole) > 1:
             raise UserError(
-                f"{dataset} has several models: {', '.join(whole.values())}. Give --model."
+                f"{data.name} has several models: {', '.join(whole.values())}. Give --model."
             )
         if whole:
             return next(iter(whole.values()))
-    raise missing(MODEL, "mokgr", dataset, [])
+    raise missing(MODEL, "mokgr", data.name, [])

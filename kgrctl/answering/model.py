@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -11,18 +12,24 @@ import torch
 from loguru import logger
 from torch import Tensor
 
+from ..config import LARGEST
 from ..dataset import Dataset
 from ..errors import UserError
 from ..graph import invert
+from ..inference import likelihood
+from ..inference.engine import Engine
+from ..inference.gaps import Gaps, incompleteness
+from ..io.table import as_text, shown
 from ..references import Data
 from ..runtime import Runtime
-from ..scoring import Trail, explains, load_scorer, read_curve
+from ..scoring import Trail, as_shares, explains, load_scorer, read_curve
 from ..stage import graphs_of
 from ..store import Artifact
-from .engine import Engine
-from .gaps import Gaps
 from .vocabulary import Vocabulary
 
+WEIGHED = 10  # a path's weight is its share among at least so many of its answer's strongest
+SHORTLIST = 200  # facts that `missing` asks from their other end too, at the least
+LATE_CALIBRATION = 2**27  # scores computed to fit likelihoods, for a model that has none stored
 PATH = pl.Struct(
     {
         "triples": pl.List(pl.List(pl.String)),
@@ -42,13 +49,13 @@ class Step(NamedTuple):
 
 
 class Model:
-    """Entities and relations are given by name or by label."""
+    """Entities and relations are given by name, by label, or by an IRI's local name."""
 
     def __init__(
         self, artifact: Artifact, data: Data, graph: str, runtime: Runtime, name: str
     ) -> None:
-        self.artifact, self.name = artifact, name
-        dataset = Dataset.load(data.artifact, runtime.device)
+        self.artifact, self.name, self.runtime = artifact, name, runtime
+        self._split = dataset = Dataset.load(data.artifact, runtime.device)
         self.applied = not artifact.made_from(data.artifact)
         if self.applied:
             logger.warning(
@@ -60,11 +67,25 @@ class Model:
         # The facts that the model reasons over; `known` follows `graph` in any case.
         self.graph = "train" if graphs_of(artifact) == "own" else graph
         scorer = load_scorer(artifact, dataset if self.graph == "train" else self.dataset, runtime)
-        self.engine = Engine(
-            scorer, read_curve(artifact), self.dataset.train_answers, runtime.device
-        )
+        false = dataset.negatives(held_out=graph == "all")
+        self.engine = Engine(scorer, self.dataset, dataset.answers(false) if len(false) else None)
+        self.curve = read_curve(artifact)
         self.entities = Vocabulary(dataset.entity_names, "entity")
         self.relations = Vocabulary(dataset.relation_names, "relation")
+
+    @cached_property
+    def likelihood(self) -> likelihood.Likelihood:
+        stored, facts = self.curve.likelihood, self.dataset.train.cpu().numpy()
+        if stored is None:
+            logger.info("{} has no stored likelihoods, so they are fitted now", self.name)
+            own = Dataset.load(self.artifact.input("data"), self.runtime.device)
+            if not len(own.valid):
+                raise UserError(f"{self.name} has no validation triples to fit likelihoods on.")
+            engine = Engine(load_scorer(self.artifact, own, self.runtime), own)
+            sample = min(max(LATE_CALIBRATION // own.entities, 100), 4000)
+            stored = likelihood.fit(engine, sample).likelihood
+        gaps = Gaps(facts, self.dataset.entities, incompleteness(self._split))
+        return likelihood.Likelihood.of(stored or {}, gaps)
 
     def predict(
         self,
@@ -83,18 +104,9 @@ class Model:
         Columns: entity, rank, score, probability and known; with `explain`, also paths,
         carried_score and choices.
         """
-        query = pl.DataFrame(
-            {"head": [head], "relation": [relation], "tail": [tail]},
-            dict.fromkeys(["head", "relation", "tail"], pl.String),
-        )
-        found = self.predict_many(
-            query,
-            top=top,
-            candidates=candidates,
-            include_known=include_known,
-            explain=explain,
-            paths=paths,
-        )
+        query = {"head": [head], "relation": [relation], "tail": [tail]}
+        options = top, candidates, include_known, explain, paths
+        found = self.answer(pl.DataFrame(query), *options, likelihoods=False)
         return found.drop("query", "asked", "head", "relation", "tail")
 
     def predict_many(
@@ -109,10 +121,23 @@ class Model:
     ) -> pl.DataFrame:
         """`predict` for each row of head, relation and tail, of which one end is null or absent.
 
-        Further columns: query (the row), asked ("head" or "tail"), and the completed triple.
+        Further columns: query (the row), asked ("head" or "tail"), the completed triple, and its
+        likelihood, which allows that the query may lack nothing.
         """
-        if top < 1 or paths < 1:
-            raise UserError("--top and --paths must be at least 1.")
+        return self.answer(queries, top, candidates, include_known, explain, paths, True)
+
+    def answer(
+        self,
+        queries: pl.DataFrame,
+        top: int,
+        candidates: Iterable[str] | None,
+        include_known: bool,
+        explain: bool,
+        paths: int,
+        likelihoods: bool,
+    ) -> pl.DataFrame:
+        """`predict_many`. Likelihoods take counts over the whole graph, so one query does without."""
+        top, paths = _count("top", top), _count("paths", paths)
         head, name, tail = _columns(queries)
         if (wrong := head.is_null() == tail.is_null()).any():
             raise UserError(
@@ -121,9 +146,7 @@ class Model:
         backwards = torch.tensor(head.is_null().to_list())
         subject = self.entities.ids(head.fill_null(tail))
         relation = self.relations.ids(name) + backwards * self.dataset.relations
-        offered = None if candidates is None else self.entities.ids(candidates).unique()
-        if offered is not None and not len(offered):
-            raise UserError("The list of candidates is empty.")
+        offered = None if candidates is None else self._candidates(candidates)
         found = self.engine.best(subject, relation, top, include_known, offered)
         triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
         columns = {
@@ -134,14 +157,33 @@ class Model:
             "rank": (
                 1 + torch.arange(len(triples)) - torch.searchsorted(found.query, found.query)
             ).numpy(),
-            **{key: getattr(found, key).numpy() for key in ("score", "probability", "known")},
+            "score": found.score.numpy(),
+            "probability": self.curve(found.odds).numpy(),
         }
+        if likelihoods:
+            columns["likelihood"] = self.likelihood.of_answers(triples, found).numpy()
+        columns["known"] = found.known.numpy()
         return pl.DataFrame(columns | (self._explain(triples, paths) if explain else {}))
+
+    def _candidates(self, candidates: Iterable[str]) -> Tensor:
+        """A name that the graph lacks cannot be an answer, so it is passed over."""
+        names = pl.Series(list(map(str, candidates)), dtype=pl.String)
+        ids = self.entities.find(names)
+        unknown = names.filter(ids.is_null())
+        examples = ", ".join(map(shown, unknown[:5]))
+        if len(unknown) == len(names):
+            raise UserError(
+                f"None of the candidates is in the graph: {examples or 'there are none'}."
+            )
+        if len(unknown):
+            logger.warning("{} candidates are not in the graph, such as {}", len(unknown), examples)
+        return torch.tensor(ids.drop_nulls().to_numpy()).unique()
 
     def score(
         self, triples: pl.DataFrame, *, explain: bool = False, paths: int = 3
     ) -> pl.DataFrame:
-        """How plausible given triples are: the mean of their probabilities as tail and head."""
+        """How likely given triples are. A known one is judged with its own edge hidden."""
+        paths = _count("paths", paths)
         head, relation, tail = _columns(triples)
         if head.null_count() or tail.null_count():
             raise UserError("Every triple needs its head and its tail.")
@@ -158,28 +200,20 @@ class Model:
         explain: bool = False,
         paths: int = 3,
     ) -> pl.DataFrame:
-        """The most likely missing facts, from the queries most likely to lack an answer.
-
-        A probability assumes that its query has an answer, so facts are ordered by `priority`: the
-        geometric mean, over both directions, of the probability times the query's need of one.
-        """
-        if min(top, max_queries, paths) < 1:
-            raise UserError("--top, --max-queries and --paths must be at least 1.")
-        gaps = Gaps(self.dataset)
-        queries = gaps.neediest(
-            None if relation is None else self.relations.id(relation), max_queries
-        )
-        found = self.engine.best(queries[:, 0], queries[:, 1], max(3, -(-2 * top // len(queries))))
-        promise = found.probability * gaps.need(*queries.T)[found.query]
-        best = promise.argsort(descending=True, stable=True)[: max(4 * top, max_queries // 4)]
-        if not len(best):
+        """The most likely missing facts, from the queries most likely to lack an answer."""
+        top, paths, gaps = _count("top", top), _count("paths", paths), self.likelihood.gaps
+        only = None if relation is None else self.relations.id(relation)
+        keys = torch.from_numpy(gaps.neediest(only, _count("max-queries", max_queries)))
+        queries = torch.stack([keys // gaps.kinds, keys % gaps.kinds], 1)
+        each = max(likelihood.ANSWERS, -(-2 * top // len(queries)))
+        found = self.engine.best(queries[:, 0], queries[:, 1], each)
+        if not len(found.query):
             raise UserError("Every candidate is a known fact already.")
-        proposed = torch.cat([queries[found.query], found.entity[:, None]], 1)[best]
-        stored = self._stored(proposed).unique(dim=0)
-        needs = gaps.need(*self.dataset.directed(stored).T[:2]).view(2, -1).prod(0)
-        priority = (pl.col("as_tail") * pl.col("as_head") * pl.Series(needs.numpy())).sqrt()
-        table = self._judge(stored).with_columns(priority=priority).with_row_index()
-        table = table.sort("priority", "score", descending=True, maintain_order=True).head(top)
+        proposed = torch.cat([queries[found.query], found.entity[:, None]], 1)
+        order = self.likelihood.of_answers(proposed, found).argsort(descending=True, stable=True)
+        stored = self._stored(proposed[order[: max(2 * top, SHORTLIST)]]).unique(dim=0)
+        table = self._judge(stored).with_row_index()
+        table = table.sort("likelihood", "score", descending=True, maintain_order=True).head(top)
         explained = self._explain(stored[table["index"].to_list()], paths) if explain else {}
         return table.drop("index").with_columns(**explained)
 
@@ -195,14 +229,15 @@ class Model:
         return self.entities.readable(start), steps
 
     def _judge(self, stored: Tensor) -> pl.DataFrame:
-        found = self.engine.judge(self.dataset.directed(stored))
-        as_tail, as_head = found.probability.view(2, -1).numpy()
+        found = self.engine.judge(directed := self.dataset.directed(stored))
+        as_tail, as_head = self.curve(found.odds).view(2, -1).numpy()
         columns = {
             **self.entities.columns("head", stored[:, 0]),
             **self.relations.columns("relation", stored[:, 1]),
             **self.entities.columns("tail", stored[:, 2]),
             "score": found.score.view(2, -1).mean(0).numpy(),
             "probability": (as_tail + as_head) / 2,
+            "likelihood": self.likelihood.of_facts(directed, found).numpy(),
             "as_tail": as_tail,
             "as_head": as_head,
             "known": found.known[: len(stored)].numpy(),
@@ -217,19 +252,23 @@ class Model:
 
     def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
         """Columns for triples whose equal queries stand together."""
-        scorer = self.engine.scorer
-        if not explains(scorer):
+        scorer: Any = self.engine.scorer
+        if not explains(self.engine.scorer):
             raise UserError(
                 f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
             )
         trails: list[list[Trail]] = []
         carried, choices = [], []
-        queries, sizes = torch.unique_consecutive(directed[:, :2], dim=0, return_counts=True)
-        for query, answers in zip(
-            queries.tolist(), directed[:, 2].split(sizes.tolist()), strict=False
-        ):
-            found = scorer.explain(query[0], query[1], answers.tolist(), count)
-            trails += found.trails
+        # Each known fact hides its own edge, and so is a query of its own.
+        known = self.dataset.train_answers.contains(*directed.to(self.dataset.device).T).cpu()
+        alone = known * torch.arange(1, len(known) + 1)
+        keys = torch.cat([directed[:, :2], alone[:, None]], 1)
+        queries, sizes = torch.unique_consecutive(keys, dim=0, return_counts=True)
+        groups = directed[:, 2].split(sizes.tolist())
+        for (subject, relation, hide), answers in zip(queries.tolist(), groups, strict=False):
+            asked = subject, relation, answers.tolist(), max(count, WEIGHED)
+            found = scorer.explain(*asked, hide=bool(hide))
+            trails += [as_shares(each)[:count] for each in found.trails]
             carried += [found.carried_score] * len(answers)
             choices += [json.dumps(found.choices)] * len(answers)
         steps = [step for each in trails for trail in each for step in trail.steps]
@@ -250,6 +289,12 @@ class Model:
         }
 
 
+def _count(flag: str, value: int) -> int:
+    if value < 1:
+        raise UserError(f"--{flag} must be at least 1.")
+    return min(value, LARGEST)
+
+
 def _columns(table: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
     if table.is_empty():
         raise UserError("There are no queries.")
@@ -257,7 +302,6 @@ def _columns(table: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
         raise UserError("Every query needs a relation.")
     absent = pl.Series([None] * len(table))
     head, relation, tail = (
-        table.get_column(role, default=absent).cast(pl.String)
-        for role in ("head", "relation", "tail")
+        as_text(table.get_column(role, default=absent)) for role in ("head", "relation", "tail")
     )
     return head, relation, tail

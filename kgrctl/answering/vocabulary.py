@@ -1,4 +1,4 @@
-"""From names or labels to ids, and back."""
+"""From names, labels or IRIs' local names to ids, and back."""
 
 from __future__ import annotations
 
@@ -10,48 +10,91 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, suggest
-from ..reading.files import canonical
+from ..io.table import canonical, shown
+
+_LOCAL_NAME = r"^(?:[a-zA-Z][\w+.-]*://.*[/#]|urn:.*[:/#]|[^\s#]*#)([^\s/#]+)$"
+_AMBIGUOUS = -1
 
 
 class Vocabulary:
-    """A name always means itself. Any other text may be the label of exactly one name."""
+    """A name always means itself. Any other text may be one name's label, or else its local name."""
 
     def __init__(self, table: pl.DataFrame, what: str) -> None:
         self.names, self.labels, self.what = table["name"], table["label"], what
         self.labelled = self.labels.null_count() < len(self.labels)
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
-        return dict(zip(self.names.to_list(), range(len(self.names)), strict=True))
+    def _local_names(self) -> pl.Series:
+        is_iri = self.names.str.contains("://|^urn:|^#")
+        return (
+            self.names.to_frame()
+            .select(pl.when(is_iri).then(pl.first().str.extract(_LOCAL_NAME)))
+            .to_series()
+            if is_iri.any()
+            else self.labels.clear(len(self.names))
+        )
 
-    def id(self, text: str) -> int:
-        text = text if text in self._ids else canonical(text).strip()
-        if text in self._ids:
-            return self._ids[text]
-        matches = (self.labels == text).arg_true().to_list()
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            names = ", ".join(self.names.gather(matches[:8]))
+    def id(self, text: object) -> int:
+        return int(self.ids([text])[0])
+
+    def ids(self, texts: Iterable[object]) -> Tensor:
+        wanted = pl.Series(list(map(str, texts)), dtype=pl.String)
+        found = self.find(wanted)
+        for text in wanted.filter(found.is_null()).head(1):
             raise UserError(
-                f"{len(matches)} {self.what} names bear the label {text!r}: {names}. Give one."
+                f"There is no {self.what} {shown(text)}. {suggest(text, self._alike(text))}"
             )
-        raise UserError(f"There is no {self.what} {text!r}. {suggest(text, self._alike(text))}")
+        return torch.tensor(found.to_numpy())
 
-    def ids(self, texts: Iterable[str]) -> Tensor:
-        return torch.tensor([self.id(text) for text in texts], dtype=torch.int64)
+    def find(self, texts: pl.Series) -> pl.Series:
+        """Ids, or null for a text that means nothing. One that means several names is an error."""
+        place = self.names.search_sorted(texts).clip(upper_bound=len(self.names) - 1)
+        exact = self.names.gather(place) == texts
+        found = pl.select(pl.when(exact).then(place.cast(pl.Int64))).to_series()
+        if exact.all():
+            return found
+        texts = pl.Series([canonical(text).strip() for text in texts], dtype=pl.String)
+        bare = texts.str.replace(r"^<(.+)>$", "$1")
+        for spellings, wanted in (
+            ("names", texts),
+            ("labels", texts),
+            ("names", bare),
+            ("_local_names", texts),
+        ):
+            if found.has_nulls():
+                found = found.fill_null(self._by(getattr(self, spellings), wanted))
+        for text in texts.filter(found == _AMBIGUOUS).head(1):
+            by_label = (self.labels == text).any()
+            names = self.names.filter((self.labels if by_label else self._local_names) == text)
+            raise UserError(
+                f"{len(names)} {self.what} names {'bear the label' if by_label else 'end in'} "
+                f"{shown(text)}: {', '.join(names[:8])}. Give one."
+            )
+        return found
+
+    @staticmethod
+    def _by(spellings: pl.Series, texts: pl.Series) -> pl.Series:
+        wanted = texts.to_frame("text")
+        known = spellings.to_frame("text").with_row_index("id").join(wanted, on="text", how="semi")
+        only = (
+            pl.when(pl.len() == 1).then(pl.col("id").first().cast(pl.Int64)).otherwise(_AMBIGUOUS)
+        )
+        known = known.group_by("text").agg(id=only)
+        return wanted.join(known, on="text", how="left", maintain_order="left")["id"]
 
     def _alike(self, text: str) -> list[str]:
         """A shortlist by shared letter pairs, since comparing with every name is slow."""
-        known = pl.concat([self.names, self.labels.drop_nulls()]).unique(maintain_order=True)
-        lower, pairs = known.str.to_lowercase(), {text.lower()[i : i + 2] for i in range(len(text))}
+        known = pl.concat([self.names, self.labels, self._local_names]).drop_nulls()
+        lower, pairs = (
+            known.str.to_lowercase(),
+            {text.lower()[i : i + 2] for i in range(len(text[:50]))},
+        )
         shared = sum(
             (lower.str.contains(pair, literal=True).cast(pl.Int32) for pair in pairs),
             lower.str.len_chars() * 0,
         )
-        return known.gather(
-            (shared / (lower.str.len_chars() + len(text))).arg_sort(descending=True)[:200]
-        ).to_list()
+        closest = (shared / (lower.str.len_chars() + len(text))).arg_sort(descending=True)[:200]
+        return known.gather(closest).unique(maintain_order=True).to_list()
 
     def columns(self, role: str, ids: Tensor) -> dict[str, pl.Series]:
         """The names as a column and, if there are labels, those as another."""
@@ -59,5 +102,15 @@ class Vocabulary:
         labels = {f"{role}_label": self.labels.gather(rows)} if self.labelled else {}
         return {role: self.names.gather(rows), **labels}
 
+    @cached_property
+    def _readable(self) -> pl.Series:
+        short = self.labels.fill_null(self._local_names)
+        if short.null_count() == len(short):
+            return self.names
+        short = short.fill_null(self.names)
+        shared = short.is_duplicated() & (short != self.names)
+        return (short + " (" + self.names + ")").zip_with(shared, short)
+
     def readable(self, name: str) -> str:
-        return self.labels[self._ids[name]] or name
+        """Its label or local name. The name follows, if another has the same."""
+        return self._readable[self.names.search_sorted(name)]

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ..config import Option, flag, options
-from ..errors import UserError
+from ..errors import UserError, within_memory
 from ..request import torchrun_processes
 from ..runner import run
 from ..stage import Stage
@@ -38,7 +38,8 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
     def invoke(**arguments: Any) -> None:
         as_json, root = arguments.pop("json"), arguments.pop("workspace")
         try:
-            with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+            # Whatever a library prints is not the result.
+            with redirect_stdout(sys.stderr), within_memory():
                 report = function(workspace=Workspace(root), **arguments)
         except UserError as error:
             _fail(str(error), as_json)
@@ -64,8 +65,8 @@ def stage_command(stage: Stage) -> Callable[..., Report]:
 
     required = Parameter.empty
     if stage.locate:
-        about = typer.Argument(help="A registered name, a folder of splits or a file of triples.")
-        parameters = [_parameter("source", str, about, required)]
+        about = typer.Argument(help="A registered name, a folder or archive, or files of edges.")
+        parameters = [_parameter("source", list[str], about, required)]
     else:
         parameters = [_flag("data", str, "A prepared or registered name, or a path.", required)]
     for each in stage.inputs:
@@ -83,10 +84,12 @@ def _option(option: Option) -> Parameter:
     """A flag that is None unless given, so that the file and the preset can fill it."""
     name = flag(option.name)
     spelling = f"{name}/--no-{name[2:]}" if option.kind is bool else name
-    default = "" if option.default is None else f" [default: {str(option.default).lower()}]"
+    unset = option.default in (None, ())
+    default = "" if unset else f" [default: {str(option.default).lower()}]"
     choices = f"[{'|'.join(option.choices)}]" if option.choices else None
     info = typer.Option(spelling, help=option.help + default, metavar=choices, show_default=False)
-    return _parameter(option.name, option.kind | None, info)
+    kind: Any = list[str] if option.kind is tuple else option.kind
+    return _parameter(option.name, kind | None, info)
 
 
 def _signed(function: Any, parameters: list[Parameter], help: str | None) -> Any:

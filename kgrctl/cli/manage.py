@@ -39,7 +39,12 @@ def ls(workspace: Workspace) -> Report:
         for entry in entries
     ]
     text = table([("name", "id", "stage", "created (UTC)", "MB", "MRR"), *rows])
-    return Report({"artifacts": entries}, text if rows else plain(f"{workspace.root} is empty."))
+    text = text if rows else plain(f"{workspace.root} is empty.")
+    if (unfinished := workspace.scratch.size()) > 1e5:
+        text += (
+            f"\n\nUnfinished runs hold {unfinished / 1e6:.1f} MB. kgrctl rm --unfinished frees it."
+        )
+    return Report({"artifacts": entries}, text)
 
 
 def show(
@@ -78,19 +83,27 @@ def show(
 
 def rm(
     workspace: Workspace,
-    references: Annotated[list[str], typer.Argument(help=REFERENCE)],
+    references: Annotated[list[str] | None, typer.Argument(help=REFERENCE)] = None,
     recursive: Annotated[
         bool, typer.Option("--recursive", "-r", help="Also remove what was made from them.")
     ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="Drop the checkpoints of interrupted runs.")
+    ] = False,
 ) -> Report:
     """Remove artifacts, under all their names."""
-    doomed, names = list(dict.fromkeys(map(workspace.resolve, references))), _names(workspace)
+    if not references and not unfinished:
+        raise UserError("Name what to remove, or give --unfinished.")
+    doomed, names = list(dict.fromkeys(map(workspace.resolve, references or []))), _names(workspace)
     asked, inputs = len(doomed), {}
     for artifact_id in workspace.ids():
         try:
             inputs[artifact_id] = set(workspace.open(artifact_id).inputs.values())
         except UserError:
             continue
+    for dataset, named in workspace.names().artifacts.items():  # names outlast new attributes
+        for artifact_id in inputs.keys() & named.values() if dataset in names else ():
+            inputs[artifact_id].add(dataset)
     for artifact_id in doomed:  # the list grows as dependants are found
         doomed += [i for i, used in inputs.items() if artifact_id in used and i not in doomed]
     if len(doomed) > asked and not recursive:
@@ -98,9 +111,11 @@ def rm(
         raise UserError(
             f"These were made from it: {dependants}. Add --recursive to remove them too."
         )
-    workspace.remove([i for i in reversed(doomed) if workspace.has(i)])
+    if doomed:
+        workspace.remove([i for i in reversed(doomed) if workspace.has(i)])
+    workspace.scratch.reclaim(progress_too=unfinished)
     text = table(("removed", i, names.get(i, [])) for i in doomed)
-    return Report({"removed": doomed}, text)
+    return Report({"removed": doomed}, text or "Interrupted runs will start over.")
 
 
 def _names(workspace: Workspace) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 
 METRICS = ("mrr", "hits1", "hits3", "hits10", "mr")
+LISTED = 12
 
 
 class Report(NamedTuple):
@@ -57,10 +58,33 @@ def describe(results: Mapping[str, Any]) -> str:
         scored = {"model": results, **scored}
     rows: list[tuple[str, Any]] = []
     for key, value in results.items():
-        if key in scored or (key in METRICS and "mrr" in results):
+        if key in scored or key == "read_as" or (key in METRICS and "mrr" in results):
             continue
-        rows += value.items() if key in ("profile", "protocol") else [(key, value)]
+        if key == "attributes":
+            rows += [row for row in value.items() if row[1]]
+        else:
+            rows += value.items() if key in ("profile", "protocol") else [(key, _few(value))]
     metrics = [[name, *(found[key] for key in METRICS)] for name, found in scored.items()]
-    return "\n\n".join(
-        table(part) for part in (metrics and [["", *METRICS], *metrics], rows) if part
-    )
+    parts = _reading(results.get("read_as")), metrics and [["", *METRICS], *metrics], rows
+    return "\n\n".join(table(part) for part in parts if part)
+
+
+def _reading(read_as: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
+    """How `prep` read its input."""
+    rows: list[tuple[str, Any]] = []
+    for file in read_as["files"] if read_as else ():
+        rows.append((file["part"], f"{file['file']}, read as {file['layout']}"))
+        details = (key for key in file if key not in ("part", "file", "layout") and file[key])
+        rows += [(f"  {key}", _few(file[key])) for key in details]
+    if read_as:
+        rows += [("unused files", _few(read_as["unused"]))] * bool(read_as["unused"])
+        rows.append(("a triple", "  ->  ".join(read_as["sample"])))
+    return rows
+
+
+def _few(value: Any) -> Any:
+    """A long list or mapping, cut short. The JSON has all of it."""
+    if not isinstance(value, list | dict) or len(value) <= LISTED:
+        return value
+    first = dict(list(value.items())[:LISTED]) if isinstance(value, dict) else value[:LISTED]
+    return f"{cell(first)} and {len(value) - LISTED:,} more"

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
+import sys
+import sysconfig
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from loguru import logger
@@ -22,8 +26,9 @@ def load(backend: str | None, device: torch.device) -> Kernels:
     on_cpu = device.type == "cpu"
     if backend is None:
         backend = "numba" if on_cpu else "triton"
-        if not find_spec(backend):
-            logger.warning("{} is not installed, so the slow torch back end is used", backend)
+        problem = None if find_spec(backend) else f"{backend} is not installed"
+        if problem := problem or (None if on_cpu else _triton_problem(device)):
+            logger.warning("{}, so the slow torch back end is used", problem)
             backend = "torch"
     if backend == "numba":
         if not on_cpu:
@@ -36,6 +41,8 @@ def load(backend: str | None, device: torch.device) -> Kernels:
         if on_cpu and os.environ.get("TRITON_INTERPRET") != "1":
             raise UserError("The triton back end needs a GPU. On a CPU, use --backend numba.")
         _require("triton", "It comes with CUDA builds of torch.")
+        if not on_cpu and (problem := _triton_problem(device)):
+            raise UserError(f"{problem}. Use --backend torch.")
         from .gpu import TritonKernels
 
         return TritonKernels()
@@ -45,6 +52,19 @@ def load(backend: str | None, device: torch.device) -> Kernels:
 
         return ScatterKernels()
     return Kernels()
+
+
+def _triton_problem(device: torch.device) -> str | None:
+    """Our kernels multiply in bfloat16, and Triton builds a C module when it is first used."""
+    if (capability := torch.cuda.get_device_capability(device)) < (8, 0):
+        return "Triton needs compute capability 8.0, and this GPU has {}.{}".format(*capability)
+    if sys.platform == "win32":  # Triton's build for Windows brings its own compiler
+        return None
+    if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
+        return "Triton needs a C compiler, and there is none"
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists():
+        return "Triton needs Python's C headers, which are not installed"
+    return None
 
 
 def _require(module: str, advice: str) -> None:

@@ -117,10 +117,11 @@ class View:
 
     graph: Graph
     hidden: Tensor  # [B, 4] int64: subject, object, relation and inverse; -1 as subject hides none
+    is_whole: bool = False  # no query hides anything
 
     @classmethod
     def whole(cls, graph: Graph, queries: int) -> View:
-        return cls(graph, torch.full((queries, 4), -1, device=graph.device))
+        return cls(graph, torch.full((queries, 4), -1, device=graph.device), is_whole=True)
 
     @classmethod
     def without(cls, graph: Graph, triples: Tensor, *, whole_pair: bool = False) -> View:

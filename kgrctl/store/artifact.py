@@ -10,10 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
+from .migrations import FORMAT, check_format, current_config
 
-FORMAT = 1
 MANIFEST = "manifest.json"
 HISTORY = "history.arrow"  # holds timings, so it takes no part in the id
+FIELDS = {
+    **dict.fromkeys(["id", "stage", "kind", "created", "device"], str),
+    **dict.fromkeys(["config", "inputs", "results", "libraries", "request", "files"], dict),
+    "version": int,
+    "seconds": float,
+}
 
 
 def digest(value: Any) -> str:
@@ -24,11 +30,6 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def check_format(found: int, path: Path) -> None:
-    if found > FORMAT:
-        raise UserError(f"{path} has format {found}; this kgrctl reads up to {FORMAT}. Upgrade it.")
 
 
 class Damaged(UserError):
@@ -51,7 +52,8 @@ class Artifact:
             manifest = json.loads((path / MANIFEST).read_bytes())
             check_format(manifest["format"], path)
             intact = manifest.pop("checksum") == digest(manifest)
-        except (OSError, ValueError, KeyError, TypeError):
+            intact &= all(isinstance(manifest[key], kind) for key, kind in FIELDS.items())
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             raise Damaged(path, f"{MANIFEST} is missing or unreadable") from None
         if not intact:
             raise Damaged(path, f"{MANIFEST} was changed")
@@ -73,10 +75,10 @@ class Artifact:
 
     @staticmethod
     def identity(record: dict[str, Any]) -> str:
+        """A record may say what `identifies` it, in place of the options that it was made with."""
         content = {name: value for name, value in record["files"].items() if name != HISTORY}
-        return digest(
-            [*(record[part] for part in ("stage", "version", "config", "inputs")), content]
-        )
+        how = record.get("identifies", record["config"])
+        return digest([record["stage"], record["version"], how, record["inputs"], content])
 
     def verified(self) -> Artifact:
         for name, expected in self.manifest["files"].items():
@@ -100,7 +102,7 @@ class Artifact:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.manifest["config"]
+        return current_config(self.manifest)
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -115,6 +117,11 @@ class Artifact:
         """One of the artifacts that this one was made from."""
         return Artifact.open(self.path.with_name(self.inputs[role])).verified()
 
+    @property
+    def graph(self) -> str:
+        """A hash of a dataset's names and split triples, whatever its attributes."""
+        return self.results["graph"]
+
     def made_from(self, data: Artifact) -> bool:
-        """Whether this was made from that dataset, or from one that differs only in its labels."""
-        return self.input("data").results["graph"] == data.results["graph"]
+        """Whether this was made from that dataset, or from another with the same graph."""
+        return Artifact.open(self.path.with_name(self.inputs["data"])).graph == data.graph

@@ -1,24 +1,25 @@
 """A workspace: artifacts, the cache keys that lead to them, and their names.
 
 artifacts/<id>/   finished artifacts; each arrives by one rename
-keys/<key>        the id that a request produced
+keys/<key>        the id that a request produced and, if they are not the artifact's, its results
 names.json        see `Names`
-tmp/              work in progress, its locks, and checkpoints
+tmp/              see `Scratch`
 """
 
 from __future__ import annotations
 
 import json
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..errors import UserError, suggest
-from .artifact import Artifact, check_format
+from .artifact import Artifact, Damaged
+from .migrations import check_format, current_names
 from .names import ID, Names
+from .scratch import NAMES, Scratch, delete
 
 
 def replace_file(path: Path, write: Callable[[Path], object]) -> None:
@@ -38,21 +39,25 @@ class Workspace:
         self.root = Path(root or os.environ.get("KGRCTL_HOME") or ".kgrctl").expanduser().resolve()
         if self.root.is_file():
             raise UserError(f"The workspace {self.root} is a file. Give a folder.")
-        self.artifacts, self.keys, self.tmp = (self.root / x for x in ("artifacts", "keys", "tmp"))
+        self.artifacts, self.keys = self.root / "artifacts", self.root / "keys"
+        self.scratch = Scratch(self.root / "tmp")
 
     def names(self) -> Names:
         path = self.root / "names.json"
         try:
             stored = json.loads(path.read_bytes())
             check_format(stored["format"], path)
-            return Names(**stored)
+            if not (names := Names(**current_names(stored))).well_formed():
+                raise ValueError
         except FileNotFoundError:
             return Names()
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise UserError(
                 f"{path} is damaged. Delete it and rerun your commands: "
                 "they will be cache hits, which restores their names."
             ) from None
+        names.keep_only(set(self.ids()))
+        return names
 
     def rename(self, change: Callable[[Names], None]) -> None:
         """Apply a change to the names. One that changes nothing writes nothing."""
@@ -60,10 +65,42 @@ class Workspace:
         before = asdict(trial)
         change(trial)
         if asdict(trial) != before:
-            with self._lock("names"):
+            with self.scratch.lock(NAMES):
                 change(names := self.names())
-                text = json.dumps(asdict(names), indent=2)
-                replace_file(self.root / "names.json", lambda path: path.write_text(text))
+                self._store(names)
+
+    def _store(self, names: Names) -> None:
+        text = json.dumps(asdict(names), indent=2)
+        replace_file(self.root / "names.json", lambda path: path.write_text(text))
+
+    def named(self, name: str, dataset: Artifact) -> dict[str, str]:
+        """The artifacts made from a dataset, by name. Their names follow its graph.
+
+        They carry over from the last dataset called `name` that differs only in its attributes.
+        """
+        names = self.names()
+        alike = self._latest_alike(names, name, dataset)
+        return names.artifacts.get(dataset.id, {}) | names.artifacts.get(alike.id, {})
+
+    def name_dataset(self, names: Names, name: str, dataset: Artifact) -> None:
+        """A change for `rename`."""
+        if named := self.named(name, dataset):
+            names.artifacts[dataset.id] = named
+        names.point(name, dataset.id, None)
+
+    def dataset_of(self, made: Artifact) -> Artifact:
+        """The dataset that an artifact was made from, with any attributes added since."""
+        names, dataset = self.names(), made.input("data")
+        for name in names.borne_by(dataset.id):
+            return self._latest_alike(names, name, dataset).verified()
+        return dataset
+
+    def _latest_alike(self, names: Names, name: str, dataset: Artifact) -> Artifact:
+        for version in filter(None, reversed(names.datasets.get(name, []))):
+            with suppress(Damaged):
+                if (found := self.open(version)).graph == dataset.graph:
+                    return found
+        return dataset
 
     def ids(self) -> list[str]:
         return sorted(path.name for path in self.artifacts.glob("*") if ID.fullmatch(path.name))
@@ -75,11 +112,16 @@ class Workspace:
         return Artifact.open(self.artifacts / artifact_id)
 
     def cached(self, key: str) -> Artifact | None:
+        """The request's artifact, with the results that this request gave."""
         try:
-            artifact_id = (self.keys / key).read_text(errors="replace")
-        except FileNotFoundError:
+            artifact_id, _, own = (self.keys / key).read_text().partition("\n")
+            results = {"results": json.loads(own)} if own else {}
+        except (FileNotFoundError, ValueError):
             return None
-        return self.open(artifact_id).verified() if self.has(artifact_id) else None
+        if not self.has(artifact_id):
+            return None
+        artifact = self.open(artifact_id).verified()
+        return replace(artifact, manifest=artifact.manifest | results)
 
     def resolve(self, reference: str) -> str:
         """The id behind an id, DATASET, DATASET/NAME, or a NAME that only one dataset has."""
@@ -93,64 +135,34 @@ class Workspace:
             raise UserError(f"{reference!r} could be {' or '.join(matches)}. Say which.")
         raise UserError(f"Nothing is called {reference!r}. {suggest(reference, known)}")
 
-    @contextmanager
-    def building(self, key: str) -> Iterator[Path]:
-        """Hold the key's lock, and give an empty folder that is gone afterwards."""
-        folder = self.tmp / key
-        with self._lock(key):
-            shutil.rmtree(folder, ignore_errors=True)  # left by a killed run
-            folder.mkdir()
-            try:
-                yield folder
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-
-    def checkpoint(self, key: str) -> Path:
-        return self.tmp / f"{key}.h5"
-
     def commit(self, sealed: Artifact, key: str | None) -> Artifact:
-        """Move a sealed folder into place. It replaces one with its id, which may be damaged."""
-        with self._lock("names"):
+        """Move a sealed folder into place. One with its id stays as it is, unless it is damaged."""
+        home = self.artifacts / sealed.id
+        with self.scratch.lock(NAMES):
             self.artifacts.mkdir(exist_ok=True)
-            if self.has(sealed.id):
-                for path in list(sealed.path.iterdir()):
-                    path.replace(self.artifacts / sealed.id / path.name)
+            if not self.has(sealed.id):
+                sealed.path.rename(home)
             else:
-                sealed.path.rename(self.artifacts / sealed.id)
+                try:
+                    self.open(sealed.id).verified()
+                except Damaged:
+                    for path in list(sealed.path.iterdir()):
+                        path.replace(home / path.name)
             if key:
+                differs = sealed.results != self.open(sealed.id).results
+                text = sealed.id + f"\n{json.dumps(sealed.results)}" * differs
                 self.keys.mkdir(exist_ok=True)
-                replace_file(self.keys / key, lambda path: path.write_text(sealed.id))
-        return self.open(sealed.id)
+                replace_file(self.keys / key, lambda path: path.write_text(text))
+        return replace(sealed, path=home)
 
     def remove(self, ids: list[str]) -> None:
-        self.rename(lambda names: names.forget(set(ids)))
-        for artifact_id in ids:
-            with self.building(artifact_id) as trash:
-                (self.artifacts / artifact_id).rename(trash / artifact_id)
-        for key in self.keys.glob("*"):
-            if key.read_text(errors="replace") in ids:
-                key.unlink()
-
-    @contextmanager
-    def _lock(self, name: str) -> Iterator[None]:
-        """Hold a lock. After a failure, folders made only for it go again."""
-        from filelock import FileLock, Timeout
-        from loguru import logger
-
-        made = [folder for folder in (self.tmp, *self.tmp.parents) if not folder.exists()]
-        lock = FileLock(self.tmp / f"{name}.lock")
-        try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            logger.info("Waiting for another process that is doing the same work")
-            lock.acquire()
-        try:
-            yield
-            made.clear()
-        finally:
-            with suppress(OSError):  # filelock makes a waiter on an unlinked file start again
-                Path(lock.lock_file).unlink()
-            lock.release()
-            with suppress(OSError):
-                for folder in made:
-                    folder.rmdir()
+        """Space is freed before anything is written, so this works on a full disk."""
+        with self.scratch.lock(NAMES):
+            self.scratch.release(ids)
+            for artifact_id in ids:
+                delete((self.artifacts / artifact_id).rename(self.scratch.folder / artifact_id))
+            for key in self.keys.glob("*"):
+                if key.read_text(errors="replace").partition("\n")[0] in ids:
+                    key.unlink()
+            with suppress(OSError):  # names of artifacts that are gone are dropped on reading too
+                self._store(self.names())

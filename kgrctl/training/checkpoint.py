@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import signal
 import threading
@@ -28,13 +29,22 @@ def save(path: Path, model: nn.Module, update: Update, state: State, best: Weigh
     groups |= {f"optimizer-{i}": slots for i, slots in update.adam.state_dict()["state"].items()}
     tensors = {f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()}
     tensors["state"] = torch.tensor(list(json.dumps(asdict(state)).encode()), dtype=torch.uint8)
-    replace_file(path, lambda partial: write_tensors(partial, tensors))
+
+    def write(partial: Path) -> None:
+        write_tensors(partial, tensors)
+        with partial.open("r+b") as file:  # HDF5 ignores what follows its own end
+            file.write(hashlib.file_digest(file, "sha256").digest())
+
+    replace_file(path, write)
 
 
 def restore(path: Path, model: nn.Module, update: Update) -> tuple[State, Weights]:
     """Load the model and the optimiser in place; return the state and the best weights."""
     groups: dict[str, Weights] = {}
     try:
+        content = memoryview(path.read_bytes())
+        if hashlib.sha256(content[:-32]).digest() != content[-32:]:
+            raise ValueError
         tensors = read_tensors(path)
         state = State(**json.loads(tensors.pop("state").numpy().tobytes()))
         for key, tensor in tensors.items():

@@ -11,16 +11,21 @@ import torch
 from loguru import logger
 from torch import Tensor
 
+from ..contention import share_cores
 from ..dataset import Dataset
 from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
 from ..graph import shuffled
+from ..inference import likelihood
+from ..inference.counting import AnswerCounts, Backed
+from ..inference.engine import Engine
 from ..progress import bar, clock, compiling
-from ..ranking import CALIBRATION_SAMPLE, calibrate, rank
+from ..ranking import CALIBRATION_SAMPLE, rank
 from ..scoring import WEIGHTS, write_curve, write_tensors
 from ..stage import Job, Salvaged, Values
 from ..store.artifact import HISTORY
 from . import checkpoint
+from .fallback import compare_with_counting
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
@@ -75,10 +80,9 @@ class _Run:
                     self.job.checkpoint.unlink(missing_ok=True)
                 raise UserError(message) from None
             self.task.model.load_state_dict(self.best)
-            raise Salvaged(message, self.write() | {"diverged": True}) from None
+            raise Salvaged(message, self.write({"diverged": True})) from None
         self.task.model.load_state_dict(self.best)
-        tuned = self.task.tune(self.validate)
-        return self.write() | tuned
+        return self.write(self.task.tune(self.validate))
 
     def warm_up(self) -> None:
         """Compile the kernels before the clock starts, leaving no trace in the model."""
@@ -129,6 +133,7 @@ class _Run:
         return hash((self.config.seed, stream, index))
 
     def step(self) -> None:
+        share_cores()
         state, batch = self.state, self.batch()
         if not self.task.model.training:
             self.task.model.train()
@@ -182,21 +187,27 @@ class _Run:
         learnt = self.task.model.state_dict()
         team.copy_leader(b for name, b in self.task.model.named_buffers() if name in learnt)
         sample = self.valid[: self.state.sample]
-        return rank(self.task.scorer(), sample, self.dataset.known_answers).metrics()["mrr"]
+        return rank(self.task.scorer(), sample, self.dataset.fitting_answers).metrics()["mrr"]
 
     def check(self) -> None:
         """Validate, record, and keep the weights if they are the best so far."""
         state, loss = self.state, self.mean_loss()
         if not state.sample:
             affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
-            state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
+            affordable = max(affordable, SMALLEST_SAMPLE)
+            state.sample = min(len(self.valid), affordable)
+            state.calibration_sample = min(2 * affordable, CALIBRATION_SAMPLE)
         start = clock()
         self.update.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
         self.update.swap_mean()
         (took,) = team.largest(clock() - start)
         state.validation_seconds += took
-        state.reserve = 1.3 * took * (2 + self.task.tuning_passes)  # calibration is one more
+        # Calibration asks three quarters as many other queries as it has validation triples.
+        calibration = (
+            min(state.calibration_sample, len(self.valid)) + 0.75 * state.calibration_sample
+        )
+        state.reserve = 1.3 * took * (1 + self.task.tuning_passes + calibration / state.sample)
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
         if mrr >= state.best_mrr:
             state.stale *= mrr == state.best_mrr
@@ -219,20 +230,11 @@ class _Run:
                 self.job.checkpoint, self.task.model, self.update, self.state, self.best
             )
 
-    def write(self) -> Values:
-        state = self.state
-        self.task.model.eval()
-        with torch.no_grad():
-            _, curve = calibrate(
-                self.task.scorer(), self.dataset, min(state.sample, CALIBRATION_SAMPLE)
-            )
-        if team.rank() == 0:
-            write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
-            write_curve(self.job.out, curve)
-            pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
-            self.task.write(self.job)
+    def write(self, tuned: Values) -> Values:
+        """Store the model as it now is, and return the results."""
+        state, sample = self.state, self.valid[: self.state.sample]
         training_seconds = max(state.seconds - state.validation_seconds, 1e-9)
-        return {
+        results = {
             "epochs": state.step / self.schedule.steps_per_epoch,
             "valid_mrr": state.best_mrr,
             "valid_queries": state.sample,
@@ -240,4 +242,20 @@ class _Run:
             "seconds": state.seconds,
             "stopped_early": bool(state.plateau),
             **self.job.runtime.report(),
+            **tuned,
         }
+        self.task.model.eval()
+        with torch.no_grad():
+            scorer, mrr = self.task.scorer(), results["valid_mrr"]
+            results |= compare_with_counting(
+                scorer, self.dataset, sample, mrr, self.config.fallback
+            )
+        if team.rank() == 0:
+            if weight := results.get("counting_weight"):
+                scorer = Backed(scorer, AnswerCounts(self.dataset), weight)
+            curve = likelihood.fit(Engine(scorer, self.dataset), state.calibration_sample)
+            write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
+            write_curve(self.job.out, curve)
+            pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)
+            self.task.write(self.job)
+        return results

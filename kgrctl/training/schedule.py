@@ -18,9 +18,10 @@ class State:
     queries: int = 0
     seconds: float = 0.0  # training and validation
     validation_seconds: float = 0.0
-    reserve: float = 0.0  # seconds set aside for the last validation
+    reserve: float = 0.0  # seconds set aside for the last validation, and for calibration
     checks: int = 0  # evenly spaced marks passed
     sample: int = 0  # validation triples, fixed at the first validation
+    calibration_sample: int = 0  # likewise; small validation sets do not limit it
     best_mrr: float = -1.0
     stale: int = 0  # validations since the best
     plateau: int = 0  # the step at which patience ran out, or 0

@@ -19,11 +19,12 @@ class BlendConfig(DeviceConfig):
 stage = Stage(
     name="blend",
     help="Combine trained models, with weights fitted on validation data.",
-    version=1,
+    version=2,
     config=BlendConfig,
     run=f"{__name__}.fitting:blend",
     kind="model",
     default_name="blend",
+    reads_attributes=False,
     inputs=(Input("model", "Two or more models: repeat the flag, or use commas.", many=True),),
     scorer=f"{__name__}.scorer:load",
 )

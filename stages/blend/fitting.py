@@ -12,7 +12,7 @@ from kgrctl.dataset import Dataset
 from kgrctl.errors import NotFinite, UserError
 from kgrctl.progress import bar
 from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, calibrate
-from kgrctl.scoring import WEIGHTS, Scorer, finite, write_curve, write_tensors
+from kgrctl.scoring import WEIGHTS, Scorer, finite, score, write_curve, write_tensors
 from kgrctl.stage import Job, Values, graphs_of
 
 from . import BlendConfig
@@ -57,7 +57,7 @@ def blend(job: Job[BlendConfig]) -> Values:
     fold = (triples[:, 0] + triples[:, 2]).cpu() % FOLDS
     weights, form = choose(contests, fold, kinds, job.config.per_relation)
     scorer = Blend(parts, weights.to(dataset.device))
-    ranks, curve = calibrate(scorer, dataset, min(len(triples), CALIBRATION_SAMPLE))
+    ranks, curve = calibrate(scorer, dataset, min(job.config.sample, CALIBRATION_SAMPLE))
     write_tensors(job.out / WEIGHTS, {"weights": weights})
     write_curve(job.out, curve)
     shares = F.normalize(weights, p=1)[contests.relation].mean(0).tolist()
@@ -77,11 +77,11 @@ def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Contests:
     with bar("Scoring") as report:
         for start in range(0, len(triples), size):
             subject, relation, answer = triples[start : start + size].T.contiguous()
-            scores = torch.stack([opinion(part, subject, relation) for part in parts])
+            scores = torch.stack([opinion(score(part, subject, relation)) for part in parts])
             if not finite(scores):
                 raise NotFinite
             scores -= scores.gather(2, answer[:, None].expand(len(parts), -1, 1))
-            query, known = dataset.known_answers.lookup(subject, relation)
+            query, known = dataset.fitting_answers.lookup(subject, relation)
             scores[:, query, known] = -torch.inf
             best, entity = scores.topk(min(RIVALS, dataset.entities))
             entity = entity.transpose(0, 1).flatten(1).sort().values

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import chain, islice, zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +16,13 @@ from kgrctl.scoring import (
     Explanation,
     Scorer,
     Trail,
+    as_shares,
     explains,
     load_scorer,
     read_tensors,
     relation_rows,
     score,
+    score_without,
 )
 from kgrctl.store import Artifact
 
@@ -32,9 +36,15 @@ class Blend:
         self.explain = self._explain if any(map(explains, parts.values())) else None
 
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        return self._mix(relation, lambda part: score(part, subject, relation))
+
+    def without(self, triples: Tensor) -> Tensor:
+        return self._mix(triples[:, 1], lambda part: score_without(part, triples))
+
+    def _mix(self, relation: Tensor, scores_of: Callable[[Scorer], Tensor]) -> Tensor:
         weighted = zip(self.parts.values(), self.weights[relation].T, self.weights.T, strict=True)
         terms = (
-            opinion(part, subject, relation).mul_(weight[:, None])
+            opinion(scores_of(part)).mul_(weight[:, None])
             for part, weight, anywhere in weighted
             if anywhere.any()
         )
@@ -43,14 +53,21 @@ class Blend:
             total += term
         return total
 
-    def _explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
+    def _explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
         """The parts' paths in turn, from the part with the largest weight on."""
         shares = (self.weights[relation] / self.weights[relation].sum()).tolist()
         weights = dict(sorted(zip(self.parts, shares, strict=True), key=lambda pair: -pair[1]))
-        parts = {name: part for name in weights if explains(part := self.parts[name])}
-        found = {k: part.explain(subject, relation, answers, count) for k, part in parts.items()}
+        parts: dict[str, Any] = {
+            name: part for name in weights if explains(part := self.parts[name])
+        }
+        found = {
+            k: part.explain(subject, relation, answers, count, hide=hide)
+            for k, part in parts.items()
+        }
         trails = [
-            _in_turn({name: each.trails[i] for name, each in found.items()}, count)
+            _in_turn({k: as_shares(each.trails[i], weights[k]) for k, each in found.items()}, count)
             for i in range(len(answers))
         ]
         carried = any(each.carried_score and weights[name] for name, each in found.items())
@@ -66,9 +83,8 @@ def _in_turn(trails: dict[str, list[Trail]], count: int) -> list[Trail]:
     return list(islice(distinct.values(), count))
 
 
-def opinion(part: Scorer, subject: Tensor, relation: Tensor) -> Tensor:
+def opinion(scores: Tensor) -> Tensor:
     """A part's scores, in the same order. A far lower score for "not reached" would be a veto."""
-    scores = score(part, subject, relation)
     above = scores.where(scores > scores.amin(1, keepdim=True), torch.inf).amin(1, keepdim=True)
     return scores.maximum((above - FLOOR_GAP).nan_to_num(posinf=-torch.inf))
 

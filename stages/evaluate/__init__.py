@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kgrctl.config import Config, DeviceConfig, option
+from kgrctl.errors import UserError
 from kgrctl.stage import Input, Stage
 
 
@@ -14,6 +15,13 @@ class EvalConfig(DeviceConfig):
     split: Literal["test", "valid"] = option("test", "The triples to rank.")
     batch_size: int | None = option(None, "Queries scored at once. It changes no rank.", 1)
     sample: int | None = option(None, "Rank only so many triples, drawn once at random.", 1)
+    filter_test: bool = option(
+        True, "Filter test answers too. Turn it off to choose settings on --split valid."
+    )
+
+    def __post_init__(self) -> None:
+        if self.split == "test" and not self.filter_test:
+            raise UserError("--no-filter-test applies only to --split valid.")
 
 
 stage = Stage(
@@ -46,6 +54,9 @@ stage = Stage(
         config=Config,
         run=f"{__name__}.summary:summarise",
         kind="evaluation",
+        reads_attributes=False,
     ),
     parallel=True,
+    reads_attributes=False,
+    updates_data=False,
 )

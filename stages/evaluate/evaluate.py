@@ -1,4 +1,4 @@
-"""The evaluation stage, and the baseline that it shows beside every model."""
+"""The evaluation stage."""
 
 from __future__ import annotations
 
@@ -9,33 +9,15 @@ from torch import Tensor
 from kgrctl.dataset import Dataset
 from kgrctl.distributed import team
 from kgrctl.errors import UserError
-from kgrctl.graph import MultiMap, shuffled
-from kgrctl.progress import bar, clock
+from kgrctl.graph import shuffled
+from kgrctl.inference.counting import AnswerCounts
+from kgrctl.progress import bar, clock, compiling
 from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 
 from . import EvalConfig
-
-
-class AnswerCounts:
-    """Scores an entity by how often it answers the query's relation in training."""
-
-    batch_size = 64
-
-    def __init__(self, dataset: Dataset) -> None:
-        _, relation, answer = dataset.directed(dataset.train).unbind(1)
-        self.entities = dataset.entities
-        self.answers = MultiMap(relation, answer, dataset.entities)
-        _, self.counts = torch.unique(relation * dataset.entities + answer, return_counts=True)
-
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        distinct, row = torch.unique(relation, return_inverse=True)
-        owner, place, _ = self.answers.places(distinct)
-        scores = torch.zeros(len(distinct), self.entities, device=relation.device)
-        scores[owner, self.answers.packed[place] % self.entities] = self.counts[place].float()
-        return scores.index_select(0, row)
 
 
 def evaluate(job: Job[EvalConfig]) -> Values:
@@ -52,9 +34,11 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     trained_on = held_out - len(stored)
     if config.sample:
         stored = stored[shuffled(len(stored))[: config.sample].sort().values]
-    triples, known, half = dataset.directed(stored), dataset.known_answers, len(stored)
+    triples, half = dataset.directed(stored), len(stored)
+    known = dataset.known_answers if config.filter_test else dataset.fitting_answers
     if dataset.device.type == "cuda":  # compile outside the timing
-        rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
+        with compiling():
+            rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
     with bar("Ranking") as report:
         start = clock()
         ranks = rank(
@@ -77,6 +61,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         "queries_per_s": ranks.distinct / seconds,
         "calibration_error": curve.error(ranks.guesses),
         "trained_on": trained_on,
+        **{key: value for key, value in model.results.items() if key == "counting_weight"},
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
         "baseline": rank(AnswerCounts(dataset), triples, known).metrics(),
@@ -86,7 +71,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
             "graph": "ind_train" if unseen else "train",
             "directions": "both",
             "candidates": "all entities",
-            "filter": "train, valid and test",
+            "filter": "train, valid and test" if config.filter_test else "train and valid",
             "ties": "expected value",
             "baseline": "counts each relation's answers",
         },

@@ -5,34 +5,37 @@ from __future__ import annotations
 import json
 import re
 import shutil
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from kgrctl import Artifact, UserError, Workspace
+from kgrctl.io.streams import Meter, readable
+from kgrctl.io.writing import check_new
 from kgrctl.stage import Values, find_stage
 from kgrctl.store import digest
-from kgrctl.store.artifact import FORMAT, MANIFEST, Damaged, check_format
+from kgrctl.store.artifact import MANIFEST, Damaged
+from kgrctl.store.migrations import FORMAT, check_format
 from kgrctl.store.names import ID, Names, check_name
 from kgrctl.store.workspace import replace_file
-from kgrctl.writing import check_new
 
 INDEX = "kgrctl.json"
 MEMBER = re.compile(rf"{ID.pattern}/\w[\w.-]*")
+LARGEST_JSON = 2**24  # the index and the manifests are read whole
 
 
 def write_model(workspace: Workspace, model: Artifact, path: Path) -> str:
     check_new(path)
-    names, data = workspace.names(), model.inputs["data"]
-    own = [name for name, found in names.artifacts.get(data, {}).items() if found == model.id]
-    datasets = [name for name, history in names.datasets.items() if data in history]
-    index = {"format": FORMAT, "id": model.id, "name": own[0] if own else "model"}
-    index |= {"data": datasets[0] if datasets else "data"}
+    names, dataset = workspace.names(), workspace.dataset_of(model)
+    own = [name for name, found in names.artifacts.get(dataset.id, {}).items() if found == model.id]
+    index = {"format": FORMAT, "id": model.id, "name": [*own, "model"][0], "dataset": dataset.id}
+    index |= {"data": [*names.borne_by(dataset.id), "data"][0]}
 
     def write(partial: Path) -> None:
         with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as bundle:
             bundle.writestr(INDEX, json.dumps(index))
-            for artifact in lineage(model).values():
+            for artifact in lineage(model, dataset).values():
                 for name in (MANIFEST, *artifact.manifest["files"]):
                     bundle.write(artifact.path / name, f"{artifact.id}/{name}")
 
@@ -40,31 +43,38 @@ def write_model(workspace: Workspace, model: Artifact, path: Path) -> str:
     return "the model, with every triple of its dataset,"
 
 
-def lineage(artifact: Artifact) -> dict[str, Artifact]:
-    """An artifact and its ancestors by id, each after its inputs."""
+def lineage(*artifacts: Artifact) -> dict[str, Artifact]:
+    """Artifacts and their ancestors by id, each after its inputs."""
     found: dict[str, Artifact] = {}
-    for role in artifact.inputs:
-        found |= lineage(artifact.input(role))
-    return found | {artifact.id: artifact}
+
+    def add(artifact: Artifact) -> None:
+        for role, used in artifact.inputs.items():
+            if used not in found:
+                add(artifact.input(role))
+        found[artifact.id] = artifact
+
+    for artifact in artifacts:
+        add(artifact)
+    return found
 
 
 def read_model(workspace: Workspace, file: Path, name: str | None, data: str | None) -> Values:
-    with workspace.building(digest(["import", str(file.resolve())])) as folder:
-        try:
+    with workspace.scratch.building(digest(["import", str(file.resolve())])) as folder:
+        with readable(file), _intact(file):
             index = _unpack(file, folder)
-            model = Artifact.open(folder / ID.fullmatch(index["id"])[0]).verified()  # type: ignore[index]
-            parts, dataset = lineage(model), model.input("data")
+            model = _member(folder, index["id"], "model")
+            dataset = _member(folder, index.get("dataset", model.inputs["data"]), "dataset")
+            if not model.made_from(dataset):
+                raise ValueError
+            parts, benchmark = lineage(model, dataset), dataset.results["benchmark"]
             name, data = check_name(name or index["name"]), check_name(data or index["data"])
-        except (BadZipFile, zlib.error, Damaged, KeyError, TypeError, ValueError, RecursionError):
-            raise UserError(f"{file} is damaged, or is not from kgrctl export model.") from None
         for part in parts.values():
             find_stage(part.stage)  # it may come from a plug-in that is missing here
-        own = _home(workspace, data, dataset)
+        own = _home(workspace, data, dataset, benchmark)
         if workspace.names().artifacts.get(own, {}).get(name, model.id) != model.id:
             raise UserError(f"{data}/{name} names another artifact here. Give --name.")
         for part in parts.values():
-            if not workspace.has(part.id):
-                workspace.commit(part, None)
+            workspace.commit(part, None)
 
     def point(names: Names) -> None:
         names.point(data, own, None)
@@ -74,12 +84,32 @@ def read_model(workspace: Workspace, file: Path, name: str | None, data: str | N
     return {"name": name, "data": data, "id": model.id, "path": str(workspace.open(model.id).path)}
 
 
+@contextmanager
+def _intact(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (BadZipFile, Damaged, KeyError, TypeError, ValueError, RecursionError):
+        raise UserError(f"{file} is damaged, or is not from kgrctl export model.") from None
+
+
+def _member(folder: Path, artifact_id: str, kind: str) -> Artifact:
+    if not ID.fullmatch(artifact_id) or (found := Artifact.open(folder / artifact_id)).kind != kind:
+        raise ValueError
+    return found.verified()
+
+
 def _unpack(file: Path, folder: Path) -> Values:
     with ZipFile(file) as bundle:
-        index = json.loads(bundle.read(INDEX))
+        members = [info for info in bundle.infolist() if MEMBER.fullmatch(info.filename)]
+        # zipfile never gives more of a member than its declared size.
+        described = [bundle.getinfo(INDEX), *(x for x in members if x.filename.endswith(MANIFEST))]
+        if any(info.file_size > LARGEST_JSON for info in described):
+            raise ValueError
+        with bundle.open(INDEX) as stream:
+            index = json.loads(stream.read(LARGEST_JSON))
         check_format(index["format"], file)
-        members = list(filter(MEMBER.fullmatch, bundle.namelist()))
-        if sum(bundle.getinfo(name).file_size for name in members) > shutil.disk_usage(folder).free:
+        Meter(file).add(size := sum(info.file_size for info in members))
+        if size > shutil.disk_usage(folder).free:
             raise UserError(f"There is no room for {file} in the workspace.")
         bundle.extractall(folder, members)
     for path in folder.iterdir():
@@ -91,13 +121,13 @@ def _unpack(file: Path, folder: Path) -> Values:
     return index
 
 
-def _home(workspace: Workspace, name: str, dataset: Artifact) -> str:
+def _home(workspace: Workspace, name: str, dataset: Artifact, benchmark: str | None) -> str:
     """The dataset that is to bear the name. An import moves no name to another graph."""
     if current := workspace.names().dataset(name):
-        if workspace.open(current).results["graph"] != dataset.results["graph"]:
+        if current != dataset.id and workspace.open(current).graph != dataset.graph:
             raise UserError(f"{name} names another dataset here. Give --data with a new name.")
         return current
     locate = find_stage("prep").locate
-    if locate and name != dataset.results["benchmark"]:
-        locate(str(dataset.path / MANIFEST), {}, name)  # refuses a registered name
+    if locate and name != benchmark:
+        locate([str(dataset.path / MANIFEST)], {}, name)  # refuses a registered name
     return dataset.id

@@ -9,20 +9,20 @@ from pathlib import Path
 import polars as pl
 
 from kgrctl import Artifact, UserError, Workspace
+from kgrctl.io.writing import TABLES, check_new, write_table
 from kgrctl.store.artifact import HISTORY
 from kgrctl.store.workspace import replace_file
-from kgrctl.writing import TABLES, check_new, write_table
 
 
-def write_embeddings(_: Workspace, model: Artifact, path: Path) -> str:
+def write_embeddings(workspace: Workspace, model: Artifact, path: Path) -> str:
     from kgrctl.dataset import Dataset
     from kgrctl.runtime import Runtime
-    from kgrctl.scoring import Embedder, load_scorer
+    from kgrctl.scoring import Embedder, load_own_scorer
 
     check_new(path, TABLES)
     runtime = Runtime.choose(0)
-    dataset = Dataset.load(model.input("data"), runtime.device)
-    if not isinstance(scorer := load_scorer(model, dataset, runtime), Embedder):
+    dataset = Dataset.load(workspace.dataset_of(model), runtime.device)
+    if not isinstance(scorer := load_own_scorer(model, dataset, runtime), Embedder):
         raise UserError(f"A model from {model.stage} has no embeddings of its own.")
     entities, relations = scorer.embeddings()
     names = dataset.entity_names, dataset.relation_names, dataset.relation_names

@@ -28,11 +28,11 @@ class PredictorConfig(SharedConfig):
     )
     smoothing: float = option(0.1, "Label smoothing.", high=0.9)
     prior: bool = option(True, "Add terms for a relation's usual answers, and for adjacency.")
-    width: int = option(64, "Width of the encoded entities and relations.", 2)
+    width: int = option(64, "Width of the encoded entities and relations.", 2, 8192)
     dropout: float = option(0.1, "Dropout on encoded entities, and within the decoder.", high=0.95)
 
-    input_width: int = option(64, "CompGCN: width of the embeddings.", 2)
-    layers: int = option(2, "CompGCN: layers.", 1)
+    input_width: int = option(64, "CompGCN: width of the embeddings.", 2, 4096)
+    layers: int = option(2, "CompGCN: layers.", 1, 32)
     composition: Literal["sub", "mult", "corr"] = option(
         "sub", "CompGCN: subtraction, multiplication or circular correlation."
     )
@@ -44,7 +44,7 @@ class PredictorConfig(SharedConfig):
     anchor_degree: int = option(
         8, "CompGCN: entities with fewer edges share one embedding, and are known by their edges."
     )
-    filters: int = option(16, "ConvE: convolution filters.", 1)
+    filters: int = option(16, "ConvE: convolution filters.", 1, 4096)
     kernel_size: int = option(3, "ConvE: their height and width.", 1)
 
     n3: float = option(0.05, "ComplEx: weight of the N3 penalty.")
@@ -70,18 +70,18 @@ class PredictorConfig(SharedConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class WalkerConfig(SharedConfig):
-    width: int = option(64, "Width of the embeddings and of the LSTM.", 2)
-    lstm_layers: int = option(1, "Layers of the LSTM.", 1)
+    width: int = option(64, "Width of the embeddings and of the LSTM.", 2, 4096)
+    lstm_layers: int = option(1, "Layers of the LSTM.", 1, 32)
     steps: int = option(3, "Steps in a walk; staying put is one of the actions.", 1, 6)
     bandwidth: int = option(400, "Edges offered at an entity: those to the highest PageRank.", 1)
     embedding_dropout: float = option(0.3, "Dropout on embeddings.", high=0.95)
     dropout: float = option(0.1, "Dropout within the policy network.", high=0.95)
-    rollouts: int = option(20, "Walks sampled for each training query.", 1)
+    rollouts: int = option(20, "Walks sampled for each training query.", 1, 4096)
     action_dropout: float = option(0.5, "Chance that sampling overlooks an action.", high=1)
     entropy: float = option(0.02, "Weight of the entropy bonus.")
     shaping: bool = option(True, "Reward a wrong answer with the predictor's probability.")
-    beam: int = option(128, "Beam width when ranking.", 1)
-    paths: int = option(20, "Paths mined for each directed training triple.", 1)
+    beam: int = option(128, "Beam width when ranking.", 1, 2**16)
+    paths: int = option(20, "Paths mined for each directed training triple.", 1, 4096)
     mined: int = option(200_000, "Directed training triples to mine, at most; drawn at random.", 1)
     rule_prior: float | None = option(
         None, "A rule's precision before any evidence. Automatic: that of all paths.", 1e-6, 1
@@ -96,7 +96,7 @@ class JointConfig(SharedConfig):
     beta: float = option(1.0, "Weight of the long-range loss (13).")
     gamma: float = option(1.0, "Weight of the distillation loss (13).")
     entropy: float = option(0.0, "lambda: the weight of the entropy term (10).")
-    samples: float = option(0.5, "Virtual facts, and path edges, sampled per query.", 1e-3)
+    samples: float = option(0.5, "Virtual facts, and path edges, sampled per query.", 1e-3, 1000)
     m_step: Literal["logistic", "literal"] = option(
         "logistic", "Move each rule's logit towards its evidence, or apply (12) as printed."
     )

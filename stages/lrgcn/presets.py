@@ -11,7 +11,7 @@ Facts = Mapping[str, Any]
 
 # Plain Adam at a constant rate, as the base models' authors train.
 PLAIN: Values = {"optimizer": "adam", "beta2": 0.999, "weight_decay": 0, "batch_size": 128}
-PLAIN |= {"warmup": 0, "cooldown": 0, "clip": 0}
+PLAIN |= {"warmup": 0, "cooldown": 0, "clip": 0, "fallback": False}
 PAPER_PREDICTOR: Values = {
     "loss": "bce",
     "prior": False,

@@ -8,7 +8,7 @@ from .presets import preset
 stage = Stage(
     name="train-mokgr",
     help="Train MoKGR, a path reasoner with mixtures of length and pruning experts.",
-    version=2,
+    version=3,
     config=MokgrConfig,
     run=f"{__name__}.task:train",
     kind="model",
@@ -17,6 +17,7 @@ stage = Stage(
     scorer=f"{__name__}.scorer:load",
     graphs="same relations",
     parallel=True,
+    reads_attributes=False,
     search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5", "max_length=3:6"),
     inputs=(
         Input(

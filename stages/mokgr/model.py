@@ -90,6 +90,8 @@ class MoKGR(nn.Module):
         for length, layer in enumerate(layers, 1):
             sent = layer.messages(states, summary.keys, relation)  # (12), (13)
             table = world.tables[length - 1] if world.tables else None
+            if table is not None and described and not view.is_whole:
+                table = torch.cat([table, layer.describe(described.features[len(table) :].float())])
             following = layers[length % len(layers)]
             parts = kernels, layer, following, self.cell
             step = Step(*parts, view, nodes, sent, relation, described, table)

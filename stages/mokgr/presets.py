@@ -47,6 +47,7 @@ PAPER_MODEL: Values = {
     "beta2": 0.999,
     "warmup": 0,
     "clip": 0,
+    "fallback": False,
 }
 PAPER_EPOCHS = 300
 
@@ -55,7 +56,7 @@ DEVICES: dict[str, Values] = {
     "cuda": {"width": 64, "batch_size": 128, "average": 0.2, **_budgets(1000)},
 }
 WORK = {"cpu": 2e9, "cuda": 6e10}  # node updates that a graph without a preset may cost
-LARGE: Values = {"subgraphs": True, "max_length": 4, "max_memory": 5}
+LARGE: Values = {"subgraphs": True, "max_length": 4}
 _UMLS: Values = {"max_length": 4, "profiles": False, "width": 64, "lr": 0.003, "epochs": 5}
 _UMLS |= {"query_rank": 0, "muon": 0}
 _DEEP: Values = {"max_length": 9, "top_lengths": 4, **_budgets(600)}

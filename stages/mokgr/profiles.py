@@ -1,7 +1,7 @@
 """Relation profiles: what the counts of an entity's edges say about it.
 
-Entities with equal counts share one profile, so the network runs on the U distinct ones. In
-training, each query adds two more: its subject's and its answer's, less the hidden edges.
+Entities with equal counts share one profile, so the network runs on the U distinct ones. A
+query that hides edges, as in training, adds two more: its subject's and its answer's, less the hidden edges.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def _visible_counts(view: View) -> Tensor:
 class Described:
     """The entities as one batch sees them."""
 
-    features: Tensor  # [U, 2D], then two rows for each training query
+    features: Tensor  # [U, 2D], then two rows for each query that hides edges
     prior_BN: Tensor
     profile_N: Tensor
     ends_B2: Tensor | None  # the subjects and answers that have rows of their own
@@ -138,9 +138,9 @@ class Profiles(nn.Module):
     ) -> Described:
         """`features` encodes the census. The prior scores every entity, reached or not."""
         ends, of_subject = None, features.index_select(0, census.profile_N[subject])
-        if self.training:
+        if not view.is_whole:
             ends, visible = view.hidden[:, :2], _visible_counts(view)
-            edited = self._finish(visible @ self.first)
+            edited = self._finish(visible @ self.first).to(features.dtype)
             of_subject = edited[:, 0]
         # Ranking multiplies in float64, for the reason given in `gates`.
         asking = self.asking(
@@ -151,7 +151,7 @@ class Profiles(nn.Module):
         prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
         if ends is None:
             return Described(features, prior_BN, census.profile_N, None, asking)
-        prior_B2 = self._prior(visible, edited, asking, relation)
+        prior_B2 = self._prior(visible, edited, asking, relation).float()
         # If both ends are one entity, its two rows are equal and may be written only once.
         loops = ends[:, :1] == ends[:, 1:]
         prior_B2 = torch.cat(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -24,26 +26,35 @@ from .profiles import Census
 BY_RELATION = re.compile(
     r"start\.weight|layers\.\d+\.(relation|scale|mix|basis)|profiles\.(first|relation|own)"
 )
-# What the options that came with version 2 of the stage were in a model of version 1.
-VERSION_1 = {"query_rank": 0, "deep_profiles": False, "muon": 0}
 
 
 class MokgrScorer:
-    def __init__(self, model: MoKGR, graph: Graph, world: World) -> None:
-        self.model, self.graph = model.eval(), graph
+    def __init__(
+        self, model: MoKGR, graph: Graph, world: World, whole_pair: Callable[[], bool]
+    ) -> None:
+        """`whole_pair` tells whether training hid all edges between a query's two entities."""
+        self.model, self.graph, self.whole_pair = model.eval(), graph, cache(whole_pair)
         fitting = world.memory / (graph.entities * (24 + 4 * model.config.width))
         self.batch_size = int(max(1, min(32 if graph.device.type == "cpu" else 1024, fitting)))
         with torch.no_grad():
             self.world = model.survey(world)
 
     @torch.no_grad()
-    def reason(self, subject: Tensor, relation: Tensor, trace: bool = False) -> Outcome:
-        return self.model(
-            self.world, View.whole(self.graph, len(subject)), subject, relation, trace
-        )
+    def reason(
+        self, subject: Tensor, relation: Tensor, hidden: Tensor | None = None, trace: bool = False
+    ) -> Outcome:
+        """`hidden` holds a directed triple for each query."""
+        if hidden is None:
+            view = View.whole(self.graph, len(subject))
+        else:
+            view = View.without(self.graph, hidden, whole_pair=self.whole_pair())
+        return self.model(self.world, view, subject, relation, trace)
 
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
         return self.reason(subject, relation).scores
+
+    def without(self, triples: Tensor) -> Tensor:
+        return self.reason(triples[:, 0], triples[:, 1], triples).scores
 
     def embeddings(self) -> tuple[Tensor | None, Tensor]:
         """An entity has only its profile's features, and a relation one vector for each layer."""
@@ -52,11 +63,16 @@ class MokgrScorer:
         return None if census is None or features is None else features[census.profile_N], relations
 
     @torch.no_grad()
-    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
-        query = torch.tensor([[subject], [relation]], device=self.graph.device)
-        return explain(
-            self.reason(query[0], query[1], trace=True), self.model.config, answers, count
-        )
+    def explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
+        triple = torch.tensor([[subject, relation, answers[0]]], device=self.graph.device)
+        outcome = self.reason(triple[:, 0], triple[:, 1], triple if hide else None, trace=True)
+        return explain(outcome, self.model.config, answers, count)
+
+
+def hides_pairs(config: MokgrConfig, dataset: Dataset) -> bool:
+    return config.hide == "pair" if config.hide else dataset.pairs_apart
 
 
 def world_of(
@@ -72,7 +88,7 @@ def world_of(
 
 
 def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    config = MokgrConfig.of(VERSION_1 | artifact.config)
+    config = MokgrConfig.of(artifact.config)
     weights, rows = read_tensors(artifact.path / WEIGHTS), relation_rows(artifact, dataset)
     model = MoKGR(config, dataset.relations, runtime.kernels)
     model.load_state_dict(
@@ -80,4 +96,8 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
     )
     ppr = artifact.input("ppr") if "ppr" in artifact.inputs else None
     world = world_of(config, dataset, runtime, ppr)
-    return MokgrScorer(model.to(runtime.device), dataset.graph, world)
+
+    def whole_pair() -> bool:
+        return hides_pairs(config, Dataset.load(artifact.input("data"), runtime.device))
+
+    return MokgrScorer(model.to(runtime.device), dataset.graph, world, whole_pair)

@@ -23,7 +23,7 @@ from . import pruners
 from .config import MokgrConfig
 from .gates import imbalance
 from .model import MoKGR, Outcome
-from .scorer import MokgrScorer, world_of
+from .scorer import MokgrScorer, hides_pairs, world_of
 
 MATRICES = re.compile(r"matrices|(describe|second|asking\.\d|deeper\.\d)\.weight")
 STOP_SHARES = (0.1, 0.3, 0.6)  # thresholds are tried that would stop these shares of the tests
@@ -40,7 +40,7 @@ class MokgrTask(Task):
         self.world = world_of(config, dataset, runtime, ppr)
         ours = all(pruner.__module__ == pruners.__name__ for pruner in self.model.pruners)
         self.replayable = ours and ppr is None and runtime.kernels.name == "triton"
-        self.whole_pair = config.hide == "pair" if config.hide else dataset.pairs_apart
+        self.whole_pair = hides_pairs(config, dataset)
         self.triples = questions(dataset, self.whole_pair, config.skip_isolated)
         self.examples = len(self.triples)
         self.shuffled = shuffled(self.examples, seed=1).to(runtime.device)
@@ -102,7 +102,7 @@ class MokgrTask(Task):
         return [p for name, p in self.model.named_parameters() if MATRICES.search(name)]
 
     def scorer(self) -> MokgrScorer:
-        return MokgrScorer(self.model, self.dataset.graph, self.world)
+        return MokgrScorer(self.model, self.dataset.graph, self.world, lambda: self.whole_pair)
 
     def statistics(self) -> dict[str, float]:
         """Each expert's share of its gate's weight."""

@@ -27,4 +27,5 @@ stage = Stage(
     run=f"{__name__}.compute:compute",
     kind="ppr",
     default_name="ppr",
+    reads_attributes=False,
 )

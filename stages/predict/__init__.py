@@ -27,6 +27,7 @@ class Request:
     include_known: bool
     encoding: str
     output: Path | None
+    internals: bool
 
 
 def predict(
@@ -54,6 +55,9 @@ def predict(
         bool, Option("--explain", help="Give the paths behind each answer.")
     ] = False,
     paths: Annotated[int, Option(help="Paths for each answer.")] = 3,
+    internals: Annotated[
+        bool, Option("--internals", help="With --explain, print the experts that the model chose.")
+    ] = False,
     include_known: Annotated[bool, Option("--include-known", help="List known facts too.")] = False,
     graph: Annotated[
         str,
@@ -77,5 +81,6 @@ def predict(
     from .answer import prepare
 
     asked = head, relation, tail, queries, candidates, missing, max_queries
-    answer = prepare(Request(*asked, top, explain, paths, include_known, encoding, output))
+    shown = top, explain, paths, include_known, encoding, output, internals
+    answer = prepare(Request(*asked, *shown))
     return answer(load(data, model, graph=graph, workspace=workspace, gpus=gpus, backend=backend))  # type: ignore[arg-type]

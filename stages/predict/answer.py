@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,10 +10,9 @@ import polars as pl
 from kgrctl.answering import Model
 from kgrctl.cli import Report
 from kgrctl.errors import UserError
-from kgrctl.reading.config import ROLES, ReadingConfig
-from kgrctl.reading.files import read_table
-from kgrctl.reading.triples import read_triples
-from kgrctl.writing import check_new
+from kgrctl.io.config import ROLES, ReadingConfig
+from kgrctl.io.queries import read_names, read_queries
+from kgrctl.io.writing import check_new
 
 from . import Request
 from .present import OUTPUTS, report
@@ -40,12 +38,11 @@ def prepare(request: Request) -> Callable[[Model], Report]:
         orient="row",
     )
     if request.queries:
-        rows = read_triples(read_table(request.queries, reading), reading, blanks=True)
-        rows = rows.with_columns(pl.col("head", "tail").replace("?", None))
+        rows = read_queries(request.queries, reading)
     whole = not request.missing and not rows["head"].null_count() + rows["tail"].null_count()
     if (request.candidates or request.include_known) and (whole or request.missing):
         raise UserError("--candidates and --include-known apply to queries with an open end.")
-    candidates = _candidates(request.candidates, reading) if request.candidates else None
+    candidates = read_names(request.candidates, reading) if request.candidates else None
     options: dict[str, Any] = {"explain": request.explain, "paths": request.paths}
 
     def answer(model: Model) -> Report:
@@ -56,21 +53,8 @@ def prepare(request: Request) -> Callable[[Model], Report]:
         elif whole:
             found = model.score(rows, **options)
         else:
-            limits: dict[str, Any] = {
-                "candidates": candidates,
-                "include_known": request.include_known,
-            }
-            found = model.predict_many(rows, top=request.top, **limits, **options)
-        return report(model, found, request.output)
+            limits = request.top, candidates, request.include_known
+            found = model.answer(rows, *limits, **options, likelihoods=not single)
+        return report(model, found, request)
 
     return answer
-
-
-def _candidates(path: Path, reading: ReadingConfig) -> list[str]:
-    separator = "comma" if ".csv" in path.name.lower() else "tab"
-    table = read_table(
-        path, ReadingConfig.of({"encoding": reading.encoding, "separator": separator})
-    )
-    if len(table.cells) != 1:
-        raise UserError(f"{path} should hold one name on each line.")
-    return table.rows[table.cells[0]].to_list()

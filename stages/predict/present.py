@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +13,72 @@ from kgrctl.answering import Model
 from kgrctl.answering.drawing import draw
 from kgrctl.cli import Report
 from kgrctl.cli.output import cell, plain, table
+from kgrctl.inference.counting import COUNTS_ALONE
+from kgrctl.io.writing import TABLES, write_ntriples, write_table
+from kgrctl.stage import graphs_of
 from kgrctl.store.workspace import replace_file
-from kgrctl.writing import TABLES, write_ntriples, write_table
+
+from . import Request
 
 GRAPHS = {"all": "every known fact, held-out ones included", "train": "the training graph alone"}
-MEANING = "the chance of being a missing answer, given that the query has one"
+MEANINGS = {
+    "likelihood": "the chance that the fact is true, if the graph lacks twice as many facts of each "
+    "relation as its validation split holds",
+    "probability": "the chance of being a missing answer, given that the query has one",
+}
+UNLIKELY = 0.1  # if no missing fact is likelier, the output says so
 OUTPUTS = (*TABLES, ".json", ".nt", ".svg")
 Row = dict[str, Any]
 
 
-def report(model: Model, found: pl.DataFrame, output: Path | None) -> Report:
-    about = {
+def report(model: Model, found: pl.DataFrame, request: Request) -> Report:
+    about: Row = {
         "model": model.name,
         "id": model.artifact.id,
         "graph": model.graph,
         "applied_to_new_graph": model.applied,
-        "probability": MEANING,
+        **{figure: meaning for figure, meaning in MEANINGS.items() if figure in found.columns},
     }
-    footer = plain(f"{model.name} used {GRAPHS[model.graph]}. A probability is {MEANING}.")
-    if output:
+    if weight := model.artifact.results.get("counting_weight"):
+        about["counting_weight"] = weight
+    if request.missing:
+        about["nothing_likely"] = not (found["likelihood"] >= UNLIKELY).any()
+    heading = "Nothing likely is missing. These come closest:\n\n" * about.get("nothing_likely", 0)
+    footer = "\n".join(map(plain, _notes(model, found)))
+    if output := request.output:
         replace_file(
             output, lambda partial: _write(model, found, about, partial, output.suffix.lower())
         )
         written = plain(f"Wrote {len(found):,} answers to {output}.")
-        return Report(about | {"output": str(output), "rows": len(found)}, f"{written}\n{footer}")
+        data = about | {"output": str(output), "rows": len(found)}
+        return Report(data, f"{heading}{written}\n{footer}")
     rows = _rows(found)
-    return Report(about | {"answers": rows}, f"{_text(model, rows)}\n\n{footer}")
+    text = _text(model, rows, request.internals)
+    return Report(about | {"answers": rows}, f"{heading}{text}\n\n{footer}")
+
+
+def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
+    results = model.artifact.results
+    yield f"{model.name} used {GRAPHS[model.graph]}."
+    if weight := results.get("counting_weight"):
+        how = "come from counting alone" if weight == COUNTS_ALONE else "lean on counting"
+        yield (
+            f"After {results['epochs']:.3g} epochs it validated at MRR {results['unaided_mrr']:.3f} "
+            f"and counting at {results['baseline_mrr']:.3f}, so these answers {how}. "
+            "Train for longer."
+        )
+    yield from (
+        f"A {key} is {meaning}." for key, meaning in MEANINGS.items() if key in found.columns
+    )
+    if found["known"].any():
+        learnt = ", though its embeddings were trained on it" * (
+            graphs_of(model.artifact) != "same relations"
+        )
+        yield f"A known fact is judged as if it were missing: with its own edge hidden{learnt}."
+    if "paths" in found.columns:
+        yield "A percentage is a path's share of the evidence that was found for its answer."
+        if not found["carried_score"].all():
+            yield "The paths are supporting evidence. They did not produce the scores."
 
 
 def _rows(found: pl.DataFrame) -> list[Row]:
@@ -73,19 +114,20 @@ def _chain(model: Model, row: Row, path: Row) -> str:
     return " ".join([start, *arrows])
 
 
-def _text(model: Model, rows: list[Row]) -> str:
+def _text(model: Model, rows: list[Row], internals: bool) -> str:
     if not rows:
         return "No answers: every candidate is a known fact. --include-known lists those."
     first = ["rank"] if "rank" in rows[0] else []
+    figures = [figure for figure in MEANINGS if figure in rows[0]]
     entity, relation = model.entities.readable, model.relations.readable
     cells = [
         [*(row[key] for key in first),
          entity(row["head"]), relation(row["relation"]), entity(row["tail"]),
-         f"{row['probability']:.3f}", row["score"], "known" * row["known"]]
+         *(f"{row[figure]:.3f}" for figure in figures), row["score"], "known" * row["known"]]
         for row in rows
     ]  # fmt: skip
     header, *lines = table(
-        [[*first, "head", "relation", "tail", "probability", "score", ""], *cells]
+        [[*first, "head", "relation", "tail", *figures, "score", ""], *cells]
     ).split("\n")
     out = [header]
     for row, line, following in zip(rows, lines, [*rows[1:], {}], strict=True):
@@ -95,17 +137,15 @@ def _text(model: Model, rows: list[Row]) -> str:
                 "" if path["rule_weight"] is None else f"  (rule weight {path['rule_weight']:.2f})"
             )
             part = f"  (from {path['part']})" * bool(path["part"])
-            out.append(plain(f"      {path['weight']:.3f}  {_chain(model, row, path)}{rule}{part}"))
+            out.append(
+                plain(f"      {path['weight']:4.0%}  {_chain(model, row, path)}{rule}{part}")
+            )
         if "choices" in row and not row["paths"]:
             out.append("      no path was found")
-        if row.get("choices") and row.get("query") != following.get("query", -1):
+        if internals and row.get("choices") and row.get("query") != following.get("query", -1):
             out += [
                 f"  {name}: {_choices(chosen)}" for name, chosen in row["choices"].items() if chosen
             ]
-    if rows[0].get("carried_score") is False:
-        out.append(
-            "\nThe paths are supporting evidence from the walker. They did not produce the scores."
-        )
     return "\n".join(out)
 
 

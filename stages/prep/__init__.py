@@ -1,4 +1,4 @@
-"""Import a graph: a registered dataset, a folder of splits, or one file of triples."""
+"""Import a graph: a registered dataset, a folder of splits, or files of edges."""
 
 from kgrctl.stage import Stage
 
@@ -7,8 +7,8 @@ from .sources import locate
 
 stage = Stage(
     name="prep",
-    help="Prepare a registered dataset, a folder of splits or a file of triples.",
-    version=1,
+    help="Prepare a registered dataset, a folder of splits or files of edges.",
+    version=2,
     config=PrepConfig,
     run=f"{__name__}.build:prepare",
     kind="dataset",

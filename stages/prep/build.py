@@ -2,204 +2,186 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
 from loguru import logger
 from numpy.typing import NDArray
 
 from kgrctl.errors import UserError
-from kgrctl.reading.config import ROLES
-from kgrctl.reading.files import read_table
-from kgrctl.reading.triples import read_triples
+from kgrctl.io.config import ROLES, ReadingConfig
+from kgrctl.io.streams import unpack
 from kgrctl.stage import Job, Values
 from kgrctl.store import digest, file_digest
 from kgrctl.store.arrays import write_arrays
 
-from . import splitting
+from . import download
+from .assemble import Assembled, assemble
+from .attributes import Description, separate_negatives, write_frame
 from .config import PrepConfig
-from .limits import check_limits
+from .doubts import check_reading
+from .folders import Files, is_archive, sort_archive, sort_sources
+from .gather import Gathered
+from .naming import Naming
 from .profile import profile
-from .registry import READING, entry_of, published
-from .sources import label_files, split_files
+from .registry import SPLITS, published
 
-SPLITS = ("train", "valid", "test")
-Frames = dict[str, pl.DataFrame]
+EDGE_PARTS = (*SPLITS, "valid_negatives", "test_negatives")
+VERBATIM: Values = {"header": False, "separator": "tab", "quotes": False, "comments": False}
 
 
 def prepare(job: Job[PrepConfig]) -> Values:
     config, source = job.config, job.source
     assert source
     as_published = source.benchmark in published()
+    with _files(job) as files:
+        gathered = _gather(files, config, as_published)
+        if source.benchmark:
+            download.check_lines(source.benchmark, gathered.pieces)
+        if not any(len(piece.triples) for piece in gathered.pieces if piece.part == "train"):
+            raise UserError(f"{source.origin or source.name} holds no training triples.")
+        if not as_published:
+            check_reading(gathered)
+        naming = Naming(gathered, _dictionaries(files, config), config.encoding)
+        entities = naming.entities(gathered.entities.names)
+        relations = naming.relations(gathered.relations.names)
+        description = Description(gathered.attributes, naming, entities, relations)
+        read_as = _describe(files, gathered, description, config)
+    head, relation, tail = next(x.triples[0] for x in gathered.pieces if len(x.triples)).tolist()
+    read_as["sample"] = [entities[head], relations[relation], entities[tail]]
+    graph = assemble(gathered.pieces, entities, relations, config, as_published)
     if source.benchmark:
-        frames, literals = _read_registered(source.benchmark, config, job.out)
-    else:
-        assert source.path
-        files = split_files(source.path)
-        parts = {part: [path] for part, path in files.items() if part != "facts"}
-        parts["train"] = [files[part] for part in ("facts", "train") if part in files]
-        if config.split_by and parts.keys() & {"valid", "test"}:
-            raise UserError(f"{source.path} is split already. Drop --split-by.")
-        frames, literals = _read(parts, config)
-    if frames["train"].is_empty():
-        raise UserError(f"{source.path or source.name} holds no training triples.")
-
-    lines = sum(map(len, frames.values()))
-    relations = _vocabulary(frames, ["relation"])
-    labels, vocabularies = _labels(config, frames), [digest(relations.to_list())]
-    _write_names(job.out / "relations.arrow", relations, labels)
-    arrays: dict[str, NDArray] = {}
-    results: Values = {"relations": len(relations), "duplicates": lines, "overlap": 0}
-    for prefix in ("", "ind_") if "ind_train" in frames else ("",):
-        own = {split: frames[prefix + split] for split in SPLITS if prefix + split in frames}
-        entities = _vocabulary(own, ["head", "tail"])
-        _write_names(job.out / f"{prefix}entities.arrow", entities, labels)
-        check_limits(len(entities), len(relations))
-        vocabularies.append(digest(entities.to_list()))
-        own = {split: _encode(frame, entities, relations) for split, frame in own.items()}
-        results["duplicates"] -= sum(map(len, own.values()))
-        results["overlap"] += _separate(own, drop=not as_published)
-        splits = {split: frame.select(ROLES).to_numpy(order="c") for split, frame in own.items()}
-        if not prefix:
-            splits = _complete(splits, own["train"], config, inductive="ind_train" in frames)
-        arrays |= {prefix + split: splits.get(split, splits["train"][:0]) for split in SPLITS}
-        results[f"{prefix}entities"] = len(entities)
-    if source.benchmark:
-        _check_counts(source.benchmark, results)
-    if config.keep < 1:
-        arrays["train"] = arrays["train"][splitting.thin(arrays["train"], config.keep, config.seed)]
-    write_arrays(job.out / "triples.h5", arrays)
-    if results["overlap"]:
-        fate = "as published" if as_published else "and were left only in the earlier one"
-        logger.warning(
-            "{} held-out triples are also in an earlier split, {}", results["overlap"], fate
-        )
-    sizes = {split: len(triples) for split, triples in arrays.items()}
+        download.check_counts(source.benchmark, graph.counts)
     return {
-        "entities": results["entities"],
-        "relations": len(relations),
-        **sizes,
-        **results,
-        "literals": literals,
-        "graph": digest([file_digest(job.out / "triples.h5"), *vocabularies]),
-        "benchmark": source.benchmark
-        and source.benchmark + (f"@{config.keep}" * (config.keep < 1)),
-        "profile": profile(arrays, results["entities"], relations),
+        **graph.counts,
+        "literals": sum(piece.file.literals for piece in gathered.pieces),
+        **_write_negatives(job.out, gathered, naming, graph),
+        **_write_graph(job.out, graph, description),
+        "benchmark": source.benchmark and source.benchmark + f"@{config.keep}" * (config.keep < 1),
+        "profile": profile(graph.splits, len(graph.entities[""]), graph.relations),
+        "read_as": read_as,
     }
 
 
-def _read(
-    parts: dict[str, list[Path]], config: PrepConfig, verbatim: bool = False
-) -> tuple[Frames, int]:
-    frames, literals = {}, 0
-    for part, paths in parts.items():
-        found = []
-        for path in paths:
-            table = read_table(path, config, verbatim=verbatim)
-            found.append(read_triples(table, config, main=part == "train"))
-            literals += table.literals
-        frames[part] = pl.concat(found, how="diagonal")
-    return frames, literals
+@contextmanager
+def _files(job: Job[PrepConfig]) -> Iterator[Files]:
+    """The source's files, downloaded or unpacked if need be. Errors name them as the user would."""
+    source, known_as = job.source, dict[Path, str]()
+    assert source
+    with TemporaryDirectory(dir=job.out) as temporary:
+        folder = Path(temporary)
+        if source.benchmark:
+            kept = job.checkpoint.with_suffix(".downloads")
+            files, known_as = download.fetch(source.benchmark, folder, kept)
+        elif is_archive(archive := source.paths[0]) and len(source.paths) == 1:
+            members = unpack(archive, folder, lambda name: not _is_hidden(name))
+            files = sort_archive(archive, members)
+            known_as = {path: f"{archive}/{name}" for name, path in members.items()}
+        else:
+            files = sort_sources(source.paths)
+        try:
+            yield files
+        except UserError as error:
+            message = str(error)
+            for path, name in known_as.items():
+                message = message.replace(str(path), name)
+            raise UserError(message) from None
 
 
-def _read_registered(name: str, config: PrepConfig, scratch: Path) -> tuple[Frames, int]:
-    from .download import fetch, location
-
-    entry, verbatim, literals = entry_of(name), name in published(), 0
-    layout: Values = {"header": False, "separator": "tab"} if verbatim else {}
-    config = replace(config, **layout, **{key: entry[key] for key in READING if key in entry})
-
-    def urls(split: str) -> str:
-        files = [f for f in entry["files"] if split in f.get("members", [f.get("split")])]
-        return " and ".join(location(name, file) for file in files)
-
-    frames: Frames = {}
-    with TemporaryDirectory(dir=scratch) as folder:
-        for split, paths in fetch(name, entry, Path(folder)).items():
-            try:
-                read, skipped = _read({split: paths}, config, verbatim)
-                frames, literals = frames | read, literals + skipped
-            except UserError as error:
-                raise UserError(f"{urls(split)}: {str(error).replace(f'{folder}/', '')}") from None
-            found = len(frames[split])
-            if found != (expected := entry.get("lines", {}).get(split, found)):
-                raise UserError(f"{urls(split)}: {found:,} lines, but {expected:,} were expected.")
-    return frames, literals
+def _is_hidden(member: str) -> bool:
+    return member.startswith("__MACOSX") or member.rpartition("/")[2].startswith(".")
 
 
-def _check_counts(name: str, results: Values) -> None:
-    from .download import location
-
-    entry = entry_of(name)
-    for what in ("entities", "relations"):
-        if results[what] != entry.get(what, results[what]):
-            urls = ", ".join(location(name, file) for file in entry["files"])
-            raise UserError(f"{urls}: {results[what]:,} {what}, but {entry[what]:,} were expected.")
-
-
-def _vocabulary(frames: Frames, roles: list[str]) -> pl.Series:
-    """Ids follow the sorted names, so they depend on neither line order nor split."""
-    columns = [frame[role].unique() for frame in frames.values() for role in roles]
-    return pl.concat(columns).unique().sort().alias("name")
-
-
-def _encode(frame: pl.DataFrame, entities: pl.Series, relations: pl.Series) -> pl.DataFrame:
-    """Distinct, sorted triples of ids; with dates, each at its earliest."""
-    kinds = zip(ROLES, (entities, relations, entities), strict=True)
-    ids = (pl.col(role).cast(pl.Enum(names)).to_physical().cast(pl.Int32) for role, names in kinds)
-    return frame.with_columns(ids).group_by(ROLES).min().sort(ROLES)
+def _gather(files: Files, config: PrepConfig, as_published: bool) -> Gathered:
+    if config.split_by and files.parts.keys() & {"valid", "test"}:
+        raise UserError("The source is split already. Drop --split-by.")
+    given = {each.name: getattr(config, each.name) for each in fields(ReadingConfig)}
+    implied = {key: value for key, value in files.reading.items() if given[key] in (None, "utf-8")}
+    reading = ReadingConfig(**given | implied | (VERBATIM if as_published else {}))
+    gathered = Gathered(config.relation)
+    for part in filter(files.parts.__contains__, EDGE_PARTS):
+        gathered.read(part, files.parts[part], reading, as_published)
+    # The flags that describe the edge files serve for known-false facts too.
+    reading = replace(ReadingConfig(**given), split_by=None)
+    gathered.read("negatives", list(map(Path, config.negatives)), reading, False)
+    gathered.check_relation_names()
+    return gathered
 
 
-def _separate(frames: Frames, *, drop: bool) -> int:
-    """Count the held-out triples that an earlier split has too, and perhaps drop them."""
-    overlap, earlier = 0, frames["train"].select(ROLES)
-    for split in filter(frames.__contains__, SPLITS[1:]):
-        fresh = frames[split].join(earlier, on=ROLES, how="anti").sort(ROLES)
-        overlap += len(frames[split]) - len(fresh)
-        earlier = pl.concat([earlier, fresh.select(ROLES)])
-        if drop:
-            frames[split] = fresh
-    return overlap
+def _dictionaries(files: Files, config: PrepConfig) -> dict[str, Path]:
+    """One that is given as --labels labels the ids, rather than replace them."""
+    found = {
+        kind: files.parts[kind][0] for kind in ("entities", "relations") if kind in files.parts
+    }
+    return {kind: path for kind, path in found.items() if str(path) not in config.labels}
 
 
-def _complete(
-    splits: dict[str, NDArray], train: pl.DataFrame, config: PrepConfig, *, inductive: bool
-) -> dict[str, NDArray]:
-    """Carve the missing splits out of train."""
-    absent = [] if len(splits.get("valid", [])) else ["valid"]
-    absent += [] if inductive or len(splits.get("test", [])) else ["test"]
-    if not absent:
-        return splits
-    triples, count = splits["train"], len(absent)
-    if config.split_by:
-        side = splitting.hold_out_latest(triples, train["when"].to_numpy(), count, config.holdout)
-    else:
-        side = splitting.hold_out(triples, count, config.holdout, config.seed)
-    splits = splits | {split: triples[side == i] for i, split in enumerate(["train", *absent])}
-    if empty := [split for split in absent if not len(splits[split])]:
-        why = (
-            "too few dates" if config.split_by else "training needs the triples to cover all names"
+def _describe(
+    files: Files, gathered: Gathered, description: Description, config: PrepConfig
+) -> Values:
+    """Read the node tables and labels, and tell how every file was read."""
+    reports = [{"part": piece.part, **piece.file.report()} for piece in gathered.pieces]
+    dictionaries, unused = description.naming.dictionaries, list(files.unused)
+    for kind, path in _dictionaries(files, config).items():
+        if kind in dictionaries:
+            reports.append({"part": kind, "file": path.name, "layout": "a dictionary of ids"})
+        else:
+            unused.append(path.name)
+    reading = ReadingConfig(encoding=config.encoding, skip_bad_lines=config.skip_bad_lines)
+    nodes = [*dict.fromkeys([*map(Path, config.nodes), *files.parts.get("nodes", [])])]
+    for part, paths in (("nodes", nodes), ("labels", list(map(Path, config.labels)))):
+        for turn, path in enumerate(paths):
+            reports.append(
+                {"part": part, **description.read(path, reading, part == "labels", turn)}
+            )
+    unused = [name for name in unused if name not in {report["file"] for report in reports}]
+    if unused:
+        more = f" and {len(unused) - 10} more" * (len(unused) > 10)
+        logger.warning("These files were not used: {}{}", ", ".join(unused[:10]), more)
+    main = {key: reports[0][key] for key in ("layout", "columns", "ignored")}
+    return main | {"files": reports, "unused": unused}
+
+
+def _write_graph(folder: Path, graph: Assembled, description: Description) -> Values:
+    write_arrays(folder / "triples.h5", graph.splits)
+    entity_labels, relation_labels = description.labels()
+    vocabularies = {"relations": (graph.relations, relation_labels)}
+    vocabularies |= {f"{k}entities": (names, entity_labels) for k, names in graph.entities.items()}
+    for file, (names, labels) in vocabularies.items():
+        table = names.to_frame().join(labels, on="name", how="left", maintain_order="left")
+        write_frame(folder / f"{file}.arrow", table)
+    contents = (digest(names.to_list()) for names, _ in vocabularies.values())
+    return description.write(folder, entity_labels) | {
+        "graph": digest([file_digest(folder / "triples.h5"), *contents])
+    }
+
+
+def _write_negatives(folder: Path, gathered: Gathered, naming: Naming, graph: Assembled) -> Values:
+    """They are stored by name, since they may mention what the graph does not."""
+    if not gathered.negatives:
+        return {"negatives": 0}
+    rows = pl.concat(gathered.negatives)
+    rows = rows.with_columns(
+        head=naming.entities(rows["head"]),
+        relation=naming.relations(rows["relation"]),
+        tail=naming.entities(rows["tail"]),
+    )
+    given, entities = rows.filter(pl.col("split") == "given"), graph.entities[""]
+    if len(given) and not graph.relations.is_in(given["relation"].unique().to_list()).any():
+        raise UserError(
+            f"No relation in --negatives, such as {given['relation'][0]!r}, is in the graph. "
+            "Give its columns the order head, relation, tail, or a header."
         )
-        logger.warning("Nothing can be held out for {}: {}", " or ".join(empty), why)
-    return splits
-
-
-def _labels(config: PrepConfig, frames: Frames) -> pl.DataFrame:
-    found = [pl.DataFrame(schema={"name": pl.String, "label": pl.String})]
-    for path in label_files(config.labels):
-        table = read_table(path, PrepConfig(encoding=config.encoding), fields=2)
-        if len(table.cells) < 2:
-            raise UserError(f"{path} should hold an id and a readable name on each line.")
-        found.append(table.rows.select(name=table.cells[0], label=table.cells[1]).drop_nulls())
-        if found[-1].join(_vocabulary(frames, list(ROLES)).to_frame(), on="name").is_empty():
-            raise UserError(f"No id in the first column of {path} is an entity or a relation.")
-    return pl.concat(found).unique("name", keep="first")
-
-
-def _write_names(path: Path, names: pl.Series, labels: pl.DataFrame) -> None:
-    table = names.to_frame().join(labels, on="name", how="left", maintain_order="left")
-    # Rebuilt from plain values, so that the bytes do not depend on how the file was laid out.
-    plain = pl.DataFrame(table.to_dict(as_series=False), table.schema)
-    plain.write_ipc(path, compat_level=pl.CompatLevel.oldest())
+    suspects: NDArray = entities.is_in(rows["head"].unique().to_list()).to_numpy()
+    own = [triples for split, triples in graph.splits.items() if not split.startswith("ind_")]
+    facts = np.concatenate([triples[suspects[triples[:, 0]]] for triples in own])
+    names = zip(ROLES, (entities, graph.relations, entities), facts.T, strict=True)
+    stated = pl.DataFrame({role: known.gather(ids) for role, known, ids in names})
+    rows, contradicted = separate_negatives(rows, stated)
+    write_frame(folder / "negatives.arrow", rows)
+    return {"negatives": len(rows)} | ({"contradicted": contradicted} if contradicted else {})

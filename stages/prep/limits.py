@@ -4,21 +4,29 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kgrctl.errors import UserError
+from kgrctl.machine import free_memory
 
-MEMORY_PER_BYTE = 8  # reading needs at least this many times the files' size
+# The peak memory of preparing, measured on ten million triples.
+BYTES_PER_TRIPLE, BYTES_PER_ENTITY, COPIES_OF_NAMES = 80, 200, 4
+FILE_TO_MEMORY = 8  # the wordiest formats, such as N-Triples, are so much larger than that
 
 
 def check_size(files: Iterable[Path]) -> None:
-    """Refuse, before reading them, files that could not be held in memory."""
+    """Refuse, before even hashing them, files whose graph could not be held in memory."""
     size = sum(file.stat().st_size for file in files)
-    if size > 2**27:
-        import psutil
+    if size > 2**30 and size > FILE_TO_MEMORY * (free := free_memory()):
+        raise UserError(
+            f"The files hold {size / 1e9:.1f} GB, and only {free / 1e9:.1f} GB of memory is free."
+        )
 
-        if size * MEMORY_PER_BYTE > (total := psutil.virtual_memory().total):
-            raise UserError(
-                f"The files hold {size / 1e9:.1f} GB. Reading them takes {MEMORY_PER_BYTE} times "
-                f"that in memory, and this machine has {total / 1e9:.0f} GB."
-            )
+
+def check_memory(path: Path, triples: int, entities: int, name_bytes: int, free: float) -> None:
+    needed = triples * BYTES_PER_TRIPLE + entities * BYTES_PER_ENTITY + name_bytes * COPIES_OF_NAMES
+    if needed > free:
+        raise UserError(
+            f"{path}: the first {triples:,} triples would already take the {free / 1e9:.1f} GB "
+            "of memory that is free."
+        )
 
 
 def check_limits(entities: int, relations: int) -> None:

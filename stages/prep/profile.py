@@ -7,8 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kgrctl.distances import FARTHEST, LABELS, hops
-from kgrctl.reading.config import ROLES
 from kgrctl.stage import Values
+
+from .overlap import Overlap
 
 MIRRORED = 0.7  # share of a relation's triples whose reverse must be present
 SAMPLE = 256
@@ -17,7 +18,7 @@ SAMPLE = 256
 def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> Values:
     train = splits["train"]
     degree = np.bincount(train[:, ::2].ravel(), minlength=entities)
-    mirrors = [(relations[a], relations[b]) for a, b in _mirrors(train)]
+    mirrors = {(relations[a], relations[b]) for a, b in _mirrors(train, len(relations))}
     return {
         "degree": {
             "median": float(np.median(degree)),
@@ -26,8 +27,8 @@ def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> 
             "of_a_neighbour": round(float(degree @ degree / degree.sum()), 2),
         },
         "entities_not_in_train": int((degree == 0).sum()),
-        "symmetric": [a for a, b in mirrors if a == b],
-        "inverse": [[a, b] for a, b in mirrors if a < b and (b, a) in mirrors],
+        "symmetric": sorted(a for a, b in mirrors if a == b),
+        "inverse": sorted([a, b] for a, b in mirrors if a < b and (b, a) in mirrors),
         **{
             f"{split}_hops": _distances(train, splits[split], entities)
             for split in ("valid", "test")
@@ -35,13 +36,12 @@ def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> 
     }
 
 
-def _mirrors(train: NDArray) -> list[tuple[int, int]]:
+def _mirrors(train: NDArray, relations: int) -> list[tuple[int, int]]:
     """The pairs (r, s) for which r(a, b) usually comes with s(b, a)."""
-    facts = pl.DataFrame(train, list(ROLES), orient="row").filter(pl.col("head") != pl.col("tail"))
-    both = facts.join(facts, left_on=["head", "tail"], right_on=["tail", "head"])
-    counts = both.group_by("relation", "relation_right").len().sort("relation", "relation_right")
-    sizes = np.bincount(facts["relation"].to_numpy())
-    return [(r, s) for r, s, count in counts.rows() if count >= max(MIRRORED * sizes[r], 2)]
+    overlap = Overlap(train, relations)
+    counts = overlap.counts[1]
+    usual = counts.data >= np.maximum(MIRRORED * overlap.sizes[counts.row], 2)
+    return list(zip(counts.row[usual].tolist(), counts.col[usual].tolist(), strict=True))
 
 
 def _distances(train: NDArray, held_out: NDArray, entities: int) -> dict[str, float]:

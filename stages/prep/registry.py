@@ -24,7 +24,9 @@ FILE = {"name": str, "url": str, "sha256": str, "split": str, "members": dict}
 
 @cache
 def published() -> dict[str, Entry]:
-    return read_toml(Path(__file__).with_name("datasets.toml"))
+    """The file is beside this module in an installed package, and at the top of a checkout."""
+    installed = Path(__file__).with_name("datasets.toml")
+    return read_toml(installed if installed.exists() else installed.parents[2] / installed.name)
 
 
 def _own() -> tuple[Path, dict[str, Any]]:

@@ -7,58 +7,90 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
+from hashlib import blake2b
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from kgrctl.errors import UserError
 
+from .overlap import Overlap
+
 MOST_HELD_OUT = 20_000  # triples in a split that we make; more would only slow evaluation
+FEWEST = 20  # unless that is more than the share that was asked for
+UNRANKED = -1  # the split of a late triple that training would give away
 
 
-def pair_keys(first: NDArray, second: NDArray) -> NDArray:
-    return first.astype(np.int64) << 32 | second
+def name_hashes(names: pl.Series, seed: int) -> NDArray:
+    """They depend on the name and the seed alone: not on the graph, nor on a library's version."""
+    digests = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in names)
+    return _scramble(np.frombuffer(digests, "<u8") + _scramble(np.array([seed], np.uint64)))
 
 
-def mirror_groups(triples: NDArray) -> NDArray:
-    """A group number for each triple. Triples that join two entities in both directions, such as
-    married(a, b) and married(b, a), share one: either would give the other away."""
-    head, _, tail = triples.T
-    there, back = pair_keys(head, tail), pair_keys(tail, head)
-    pairs, pair = np.unique(np.minimum(there, back), return_inverse=True)
-    ways = [np.bincount(pair[way], minlength=len(pairs)) > 0 for way in (head < tail, head > tail)]
-    return np.where((ways[0] & ways[1])[pair], pair, len(pairs) + np.arange(len(triples)))
+def _scramble(x: NDArray) -> NDArray:
+    """The output function of SplitMix64. It overwrites its argument."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
+    return x
 
 
-def hold_out(triples: NDArray, splits: int, share: float, seed: int) -> NDArray:
-    """Each triple's split: 0 is train. Every entity and relation keeps a training triple."""
-    group = mirror_groups(triples)
-    turn = np.random.default_rng(seed).permutation(group.max() + 1)[group]
-    protected = np.zeros(turn.max() + 1, dtype=bool)  # for each name, its group that comes last
-    for names in (triples[:, ::2], triples[:, 1:2]):
-        last = np.full(names.max() + 1, -1)
-        np.maximum.at(last, names.ravel(), turn.repeat(names.shape[1]))
-        protected[last[last >= 0]] = True
-    sizes = np.bincount(turn) * ~protected
-    size = min(math.ceil(share * len(triples)), MOST_HELD_OUT, max(sizes.sum() // splits, 1))
-    if not size:
-        return np.zeros_like(turn)
-    split = 1 + (sizes.cumsum() - sizes) // size
-    return np.where(protected | (split > splits), 0, split)[turn]
+def hold_out(
+    triples: NDArray, entity_hash: NDArray, relation_hash: NDArray, *, splits: int, share: float
+) -> NDArray:
+    """Each triple's split, by its hash: 0 is train. Every name keeps a training triple.
+
+    Triples that would give each other away take the hash of their two entities, and so stay
+    together: married(a, b) with married(b, a), and born_in(a, b) with birthPlace(a, b).
+    """
+    overlap, (head, relation, tail) = Overlap(triples, len(relation_hash)), triples.T
+    tied = overlap.rows[overlap.two_way() | overlap.echoed() | overlap.crowded]
+    draw = _scramble(_scramble(entity_hash[head] + relation_hash[relation]) + entity_hash[tail])
+    draw[tied] = _scramble(entity_hash[head[tied]] + entity_hash[tail[tied]])
+    highest = [np.zeros_like(entity_hash), np.zeros_like(relation_hash)]
+    for kind, names in ((0, head), (1, relation), (0, tail)):
+        np.maximum.at(highest[kind], names, draw)
+    needed, side = np.concatenate(highest), np.zeros(len(triples), np.int8)
+
+    def spare(rows: NDArray) -> NDArray:
+        """Of these rows, lowest draw first, those that training can do without."""
+        rows = rows[~np.isin(draw[rows], needed[needed <= draw[rows].max(initial=0)])]
+        return rows[np.argsort(draw[rows])]
+
+    threshold, fewest = np.uint64(share * splits * 2**64), min(math.ceil(share * len(draw)), FEWEST)
+    # A small graph may draw too few below the threshold, and then takes the next lowest.
+    low = spare(np.flatnonzero((draw < threshold) | (len(draw) < 1000 * FEWEST)))
+    for split in range(splits if share else 0):
+        rows = low[draw[low] % np.uint64(splits) == split]
+        if len(rows) > MOST_HELD_OUT:
+            rows = rows[draw[rows] < draw[rows[MOST_HELD_OUT]]]
+        last = draw[rows[:fewest]].max(initial=0)
+        side[rows[(draw[rows] < threshold) | (draw[rows] <= last)]] = split + 1
+    for split in range(1, splits + 1) if share else ():
+        if not (side == split).any():  # it takes a group from train, or else from a later split
+            rows = low[np.argsort(side[low] > 0, kind="stable")]
+            rows = rows[(side[rows] == 0) | (side[rows] > split)]
+            side[np.isin(draw, draw[rows[:1]])] = split
+    return side
 
 
 def hold_out_latest(triples: NDArray, when: NDArray, splits: int, share: float) -> NDArray:
-    """Each triple's split, by date. A date is never divided; mirrors go with the earliest."""
-    group = mirror_groups(triples)
-    first = np.full(group.max() + 1, when.max())
-    np.minimum.at(first, group, when)
-    dates, date, counts = np.unique(first[group], return_inverse=True, return_counts=True)
-    split, end = np.zeros(len(dates), dtype=np.int64), len(dates)
-    for number in range(splits, 0, -1):
+    """Each triple's split, by its date. A date is never divided.
+
+    A late triple that an inverse or duplicate relation states in training can be neither trained
+    on nor ranked.
+    """
+    dates, date, counts = np.unique(when, return_inverse=True, return_counts=True)
+    split, end = np.zeros(len(dates), dtype=np.int8), len(dates)
+    for number in range(splits if share else 0, 0, -1):
         wanted = np.searchsorted(counts[:end][::-1].cumsum(), share * len(triples)) + 1
         start = max(end - int(wanted), min(number, end))  # leave a date for each earlier split
         split[start:end], end = number, start
-    return split[date]
+    side, overlap = split[date], Overlap(triples, int(triples[:, 1].max()) + 1)
+    early = side[overlap.rows] == 0
+    side[overlap.rows[overlap.echoed(among=early) & ~early]] = UNRANKED
+    return side
 
 
 def thin(triples: NDArray, keep: float, seed: int) -> NDArray:

@@ -99,8 +99,9 @@ def sparsity(study: Study) -> Iterator[Section]:
         data = Data(name, study.workspace.open(names.dataset(name) or ""))
         if data.artifact.manifest["request"]["source"] != own.manifest["request"]["source"]:
             continue
-        for model in study.models_of(data).keys() & study.models.keys():
-            mrr = study.evaluate(name, model).results["mrr"]
+        models = study.models_of(data)
+        for model in models.keys() & study.models.keys():
+            mrr = study.evaluate(data, models[model]).results["mrr"]
             rows.append((data.artifact.config["keep"], name, model, mrr))
     table = pl.DataFrame(rows, ["share kept", "dataset", "model", "MRR"], orient="row")
     if table["share kept"].n_unique() < 2:

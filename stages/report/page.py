@@ -11,8 +11,8 @@ from jinja2 import Environment, StrictUndefined
 
 from kgrctl.cli import Report
 from kgrctl.cli.output import cell, plain
+from kgrctl.io.writing import check_new, write_table
 from kgrctl.store.workspace import replace_file
-from kgrctl.writing import check_new, write_table
 
 from . import accuracy, reasoning
 from .study import Study

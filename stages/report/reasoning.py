@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import polars as pl
 import torch
 
-from kgrctl.answering import Model, load
+from kgrctl.answering import Model
 from kgrctl.answering.drawing import draw
 from kgrctl.dataset import Dataset
+from kgrctl.runtime import Runtime
 from kgrctl.scoring import explains
 from kgrctl.store.artifact import HISTORY
 
@@ -75,13 +76,11 @@ def paths(study: Study, count: int) -> Iterator[Section]:
         queries.head(HEAT_ROWS), on="relation", how="semi", maintain_order="left"
     )
     queries = queries.head(count)
-    for name in study.models if count else ():
-        model = load(
-            study.data.name, name, graph="train", workspace=study.workspace, gpus=study.gpus
-        )
+    for name, artifact in study.models.items() if count else ():
+        model = Model(artifact, study.data, "train", Runtime.choose(study.gpus), name)
         if not explains(model.engine.scorer):
             continue
-        found = model.predict_many(queries, top=1, explain=True, paths=5)
+        found = model.answer(queries, 1, None, False, explain=True, paths=5, likelihoods=False)
         if len(found := found.filter(pl.col("paths").list.len() > 0)):
             yield _heatmap(study, name, found)
             yield _drawings(model, name, found)
@@ -113,7 +112,7 @@ def _drawings(model: Model, name: str, found: pl.DataFrame) -> Section:
     rows = found.head(DRAWN).with_columns(pl.col("paths").list.head(3)).to_dicts()
     note = "The top answers to held-out queries, right or wrong, each with its strongest paths."
     if not rows[0]["carried_score"]:
-        note += " The paths are the walker's supporting evidence; they did not produce the scores."
+        note += " The paths are supporting evidence; they did not produce the scores."
     return Section(f"paths-{_slug(name)}", f"Paths of {name}", note, images=[draw(model, rows)])
 
 

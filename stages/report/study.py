@@ -7,13 +7,14 @@ from functools import cached_property
 import polars as pl
 import torch
 
-from kgrctl import Artifact, Workspace, run
-from kgrctl.answering.loading import MODEL, prepared
+from kgrctl import Artifact, Workspace
+from kgrctl.answering.loading import MODEL, models_of, prepared
 from kgrctl.dataset import Dataset
 from kgrctl.distances import hops
 from kgrctl.ranking import RANKS, Ranks
 from kgrctl.references import Data, find_input, missing
-from kgrctl.stage import graphs_of
+from kgrctl.runner import Runner
+from kgrctl.stage import find_stage, graphs_of
 
 
 class Study:
@@ -35,24 +36,17 @@ class Study:
             raise missing(MODEL, "mokgr", self.data.name, [])
 
     def models_of(self, data: Data) -> dict[str, Artifact]:
-        """Named models of this graph, also from before it was given labels."""
-        names, named = self.workspace.names(), dict[str, str]()
-        for version in (*names.datasets.get(data.name, []), data.artifact.id):
-            named |= names.artifacts.get(version or "", {})
-        opened = {name: self.workspace.open(found) for name, found in named.items()}
-        return {
-            name: found.verified()
-            for name, found in opened.items()
-            if found.kind == "model" and found.made_from(data.artifact)
-        }
+        return models_of(self.workspace, self.workspace.named(data.name, data.artifact))
 
-    def evaluate(self, data: str, model: str) -> Artifact:
-        how = {"split": self.split, "gpus": self.gpus, "workspace": self.workspace}
-        return run("eval", data=data, model=model, **how).artifact  # type: ignore[arg-type]
+    def evaluate(self, data: Data, model: Artifact) -> Artifact:
+        """The evaluation is cached, but takes no name from one that the user asked for."""
+        how = {"split": self.split} | ({} if self.gpus is None else {"gpus": self.gpus})
+        runner = Runner(self.workspace)
+        return runner.unnamed(find_stage("eval"), data, {"model": model.id}, how).artifact
 
     @cached_property
     def evaluations(self) -> dict[str, Artifact]:
-        return {name: self.evaluate(self.data.name, name) for name in self.models}
+        return {name: self.evaluate(self.data, model) for name, model in self.models.items()}
 
     @cached_property
     def dataset(self) -> Dataset:

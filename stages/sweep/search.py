@@ -19,13 +19,13 @@ from kgrctl.cli import Report
 from kgrctl.cli.output import plain, table
 from kgrctl.config import TrainingConfig
 from kgrctl.errors import UserError
+from kgrctl.io.writing import check_new
 from kgrctl.references import find_dataset
 from kgrctl.request import sort_arguments
 from kgrctl.runner import Runner
 from kgrctl.stage import Abandoned, Values, find_stage, working_stages
 from kgrctl.store import digest
 from kgrctl.store.workspace import replace_file
-from kgrctl.writing import check_new
 
 from .space import settings, space
 
@@ -72,10 +72,10 @@ class Search:
         # Inputs are made first and then held fixed, even if their names move on.
         inputs = self.runner.request(self.stage, self.data, self.references, self.given)[1]
         self.references = {role: found.id for role, found in inputs.items() if role != "data"}
-        asked = self.stage.name, self.stage.version, self.data.artifact.id, self.references
+        asked = self.stage.name, self.stage.version, self.data.artifact.graph, self.references
         key = digest([*asked, self.given, repr(sorted(self.space.items())), self.sample, self.seed])
         journal = self.workspace.root / "sweeps" / f"{key}.jsonl"
-        with self.workspace.building(key):
+        with self.workspace.scratch.building(key, [found.path for found in inputs.values()]):
             study = self.open(journal)
             while len(_ended(study)) < trials and monotonic() < self.deadline:
                 self.attempt(study)
@@ -85,6 +85,9 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         journal.parent.mkdir(exist_ok=True)
         journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)  # left by a killed run
+        with journal.open("a+b") as file:  # a killed run, or a full disk, may leave half a line
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
         backend = JournalFileBackend(str(journal), JournalFileOpenLock(str(journal)))
         study = optuna.create_study(
             storage=optuna.storages.JournalStorage(backend),
@@ -140,7 +143,7 @@ class Search:
         given, earlier = self.given | trial.params, self.workspace.ids()
         model = self.runner.unnamed(self.stage, self.data, self.references, given, watch)
         how: Values = {key: given[key] for key in ("gpus", "backend") if key in given}
-        how |= {"split": "valid", "sample": self.sample}
+        how |= {"split": "valid", "sample": self.sample, "filter_test": False}
         ranked = self.runner.unnamed(find_stage("eval"), self.data, {"model": model.name}, how)
         trial.set_user_attr("id", model.name)
         spare = [ranked] + [model] * (ranked["mrr"] <= best)

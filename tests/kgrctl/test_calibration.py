@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kgrctl.calibration import Curve, Guesses, odds
+from kgrctl.inference.calibration import Curve, Guesses, odds
 
 
 def guesses(seed):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -19,6 +20,9 @@ from .simd import INDEX, Rows
 
 # For functions that kernels call. Division by zero gives inf or NaN, as it does in torch.
 helper: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+
+# Numba's workqueue layer, its default on macOS, aborts Python if two threads enter it.
+_ONE_AT_A_TIME = threading.Lock()
 
 _SCALARS = {
     torch.float32: types.float32,
@@ -50,9 +54,10 @@ def kernel(body: Callable[[Any, int, int], None]) -> Callable[..., None]:
             return _launcher(), _cached(numba.cfunc, signature, body, error_model="numpy")
 
     def run(*args: Tensor | int) -> None:
-        launcher, function = compiled(tuple(map(_kind, args)))
         packed = np.array([a.data_ptr() if isinstance(a, Tensor) else a for a in args], np.int64)
-        launcher(function.address, packed.ctypes.data, threads())
+        with _ONE_AT_A_TIME:
+            launcher, function = compiled(tuple(map(_kind, args)))
+            launcher(function.address, packed.ctypes.data, threads())
 
     return run
 

@@ -30,5 +30,8 @@ class SupportedScorer(PredictorScorer):
             walker.weights.weights[:-1] = learnt
         return walker
 
-    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
-        return self.walker.explain(subject, relation, answers, count)._replace(carried_score=False)
+    def explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
+        found = self.walker.explain(subject, relation, answers, count, hide)
+        return found._replace(carried_score=False)

@@ -28,7 +28,7 @@ class Backbone(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, asked: Tensor | None) -> Encoded:
-        """`asked` marks the rows of `dataset.train` that this step is trained to predict."""
+        """`asked` marks the rows of `dataset.train` that this step predicts, in training or not."""
 
     @abstractmethod
     def ask(self, subject_BD: Tensor, relation_BD: Tensor, auxiliary: bool = False) -> Tensor:

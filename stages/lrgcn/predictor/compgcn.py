@@ -45,8 +45,10 @@ class Edges(nn.Module):
 
     def weights(self, hidden: Tensor | None) -> Tensor:
         """[E, 1]: (d_receiver * d_sender) ** -1/2, or 0 where the edge is hidden or d is 0."""
-        if self.fixed is not None:
-            return self.fixed
+        if self.fixed is not None:  # training hides nothing, but a fact that is judged is hidden
+            if hidden is None or self.training:
+                return self.fixed
+            return self.fixed * ~hidden[self.triple, None]
         present = torch.ones_like(self.slot) > 0 if hidden is None else ~hidden[self.triple]
         degree = torch.zeros(2 * self.entities, device=present.device)
         degree.index_add_(0, self.slot, present.float())

@@ -12,13 +12,14 @@ from kgrctl.stage import plugin
 from ..config import PredictorConfig
 from ..layers import autocast, in_tiles
 from .backbone import Backbone, Encoded
+from .losses import Targets
 from .prior import Prior
 
 
 class Predictor(nn.Module):
     def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.dataset = config, dataset
         self.backbone: Backbone = plugin("kgrctl.backbones", config.backbone)(config, dataset)
         self.bias = nn.Parameter(torch.zeros(dataset.entities), not config.anchor_degree)
         self.prior = Prior(dataset) if config.prior else None
@@ -35,17 +36,39 @@ class PredictorScorer:
         with torch.no_grad():
             self.encoded = model.backbone.encode(None)
 
-    @torch.no_grad()
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
         """Logits, since probabilities saturate into ties."""
-        model, (entities, relations) = self.model, self.encoded
+        return self._logits(self.encoded, subject, relation)
+
+    @torch.no_grad()
+    def without(self, triples: Tensor) -> Tensor:
+        """The graph is encoded anew for each. The weights still know the facts they learnt from."""
+        dataset, rows = self.model.dataset, []
+        for triple in triples:
+            subject, relation, answer = triple[:, None]
+            encoded, asked = self.encoded, None
+            if (stored := dataset.train_answers.contains(subject, relation, answer)).item():
+                encoded = self.model.backbone.encode(dataset.same_edge(triple, dataset.pairs_apart))
+                asked = answer, Targets(torch.zeros_like(answer), answer, stored)
+            rows.append(self._logits(encoded, subject, relation, asked))
+        return torch.cat(rows)
+
+    @torch.no_grad()
+    def _logits(
+        self,
+        encoded: Encoded,
+        subject: Tensor,
+        relation: Tensor,
+        asked: tuple[Tensor, Targets] | None = None,
+    ) -> Tensor:
+        model, (entities, relations) = self.model, encoded
         with autocast(model.config.precision, subject.device):
             vectors = entities[subject], relations[relation]
             (query,) = in_tiles(lambda *tile: (model.backbone.ask(*tile).float(),), *vectors)
         # Always float32: bfloat16 scores would tie.
-        (scores,) = in_tiles(lambda tile: (model.logits(self.encoded, tile),), query)
+        (scores,) = in_tiles(lambda tile: (model.logits(encoded, tile),), query)
         if model.prior:
-            scores.view(-1).index_add_(0, *model.prior(subject, relation))
+            scores.view(-1).index_add_(0, *model.prior(subject, relation, asked))
         return scores
 
     def embeddings(self) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, Explanation, Scorer, Trail, load_scorer, read_tensors, score
+from kgrctl.scoring import WEIGHTS, Explanation, Scorer, Trail, load_own_scorer, read_tensors, score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
@@ -33,25 +33,35 @@ class WalkerScorer:
         weighted = rules is not None and policy.config.rule_weights
         self.weights = RuleWeights(rules, 2 * dataset.relations) if rules and weighted else None
 
-    def paths(self, subject: Tensor, relation: Tensor) -> tuple[Paths, Tensor]:
+    def paths(self, queries: Queries) -> tuple[Paths, Tensor]:
         """The paths found for the queries, and their scores."""
-        paths = beam_search(self.policy, Queries(subject, relation), self.policy.config.beam)
+        paths = beam_search(self.policy, queries, self.policy.config.beam)
         paths = paths.take(paths.length > 0)
         if self.weights is None:
             return paths, paths.log_p
-        return paths, paths.log_p + self.weights(relation[paths.query], paths).log()
+        return paths, paths.log_p + self.weights(queries.relation[paths.query], paths).log()
 
     def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        (paths, merit), entities = self.paths(subject, relation), self.policy.dataset.entities
-        scores = merit.new_full((len(subject), entities), UNREACHED)
+        return self._scores(Queries(subject, relation))
+
+    def without(self, triples: Tensor) -> Tensor:
+        return self._scores(Queries(*triples.T.contiguous()))
+
+    def _scores(self, queries: Queries) -> Tensor:
+        (paths, merit), entities = self.paths(queries), self.policy.dataset.entities
+        scores = merit.new_full((len(queries.subject), entities), UNREACHED)
         scores.view(-1).scatter_reduce_(0, paths.query * entities + paths.end, merit, "amax")
         return scores
 
     def embeddings(self) -> tuple[Tensor, Tensor]:
         return self.policy.entities, self.policy.relations
 
-    def explain(self, subject: int, relation: int, answers: list[int], count: int) -> Explanation:
-        query = torch.tensor([[subject], [relation]], device=self.policy.dataset.device)
+    def explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
+        query = torch.tensor(
+            [[subject], [relation], *[answers] * hide], device=self.policy.dataset.device
+        )
         paths = beam_search(self.policy, Queries(*query), self.policy.config.beam).distinct()
         rule = self.weights(query[1][paths.query], paths) if self.weights else None
         weight = paths.log_p.exp() * (1 if rule is None else rule)
@@ -118,7 +128,7 @@ def train(job: Job[WalkerConfig]) -> Values:
 
     def make() -> WalkerTask:
         shaping = job.config.shaping
-        shaper = load_scorer(job.inputs["gnn"], dataset, job.runtime) if shaping else None
+        shaper = load_own_scorer(job.inputs["gnn"], dataset, job.runtime) if shaping else None
         return WalkerTask(job.config, dataset, job.runtime, shaper)
 
     return fit(job, dataset, make)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 CANDIDATES = 10  # of each validation query, to fit on
@@ -25,28 +26,33 @@ class Guesses(NamedTuple):
     correct: Tensor
 
 
-def odds(scores_BK: Tensor, total_B1: Tensor, counted: Tensor | bool = True) -> Tensor:
-    """`total` is the log-sum-exp of the candidates' scores; `counted`, whether it has these."""
+def odds(scores_BK: Tensor, total_B1: Tensor) -> Tensor:
+    """`total` is the log-sum-exp of the candidates' scores, these included."""
     log_share = scores_BK.double() - total_B1.double()
-    among = log_share - torch.log((-torch.expm1(log_share)).clamp(min=1e-7))
-    return torch.where(torch.as_tensor(counted, device=among.device), among, log_share).clamp(
-        -1e3, 1e3
-    )
+    return (log_share - torch.log((-torch.expm1(log_share)).clamp(min=1e-7))).clamp(-1e3, 1e3)
 
 
 class Curve(NamedTuple):
     odds: list[float]
     probability: list[float]
+    likelihood: dict[str, NDArray] | None = None  # the weights of `likelihood.Likelihood`
 
     @classmethod
-    def fit(cls, guesses: Guesses) -> Curve:
-        """Isotonic regression over bins, each of which holds enough guesses to trust."""
+    def fit(cls, guesses: Guesses, unfiltered: bool = False) -> Curve:
+        """Isotonic regression over bins, each of which holds enough guesses to trust.
+
+        `unfiltered` says that test triples are among the guesses, as wrong ones. Beside one
+        validation answer they are as common as a second, so that many wrong guesses are dropped.
+        """
         x, order = guesses.odds.flatten().sort(descending=True)
         y = guesses.correct.flatten()[order].double()
+        second = guesses.correct & (guesses.correct.sum(1, keepdim=True) > 1) & unfiltered
+        z = second.flatten()[order]
         size = max(5, int(len(guesses.odds) ** 0.5))
         blocks: list[np.ndarray] = []  # the sums of odds and of hits, and the count
-        for xs, ys in zip(x.split(size), y.split(size), strict=True):
-            block = np.array([float(xs.sum()), float(ys.sum()), len(xs)])
+        for xs, ys, zs in zip(x.split(size), y.split(size), z.split(size), strict=True):
+            count = max(len(xs) - int(zs.sum()), float(ys.sum()))
+            block = np.array([float(xs.mean()) * count, float(ys.sum()), count])
             while blocks and (
                 blocks[-1][1] / blocks[-1][2] <= block[1] / block[2]
                 or blocks[-1][0] / blocks[-1][2] <= block[0] / block[2]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from .errors import UserError
+from ..errors import UserError
 
 if TYPE_CHECKING:
     import polars as pl

@@ -1,0 +1,179 @@
+"""The chance that a fact is true, allowing that its query may lack nothing.
+
+To a first approximation it is the query's need (see `gaps`) times the answer's softmax share. A
+small network corrects that from further counts. It is fitted to the best answers of two samples
+of queries: those with a validation answer, and all the others, each weighted by how many queries
+it stands for. Validation holds only a share of the missing facts, and the fit allows for that.
+
+A whole triple can be asked from both ends. A second, linear fit joins the two opinions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..graph import invert
+from .calibration import CANDIDATES, Curve, Guesses
+from .engine import Engine, Found
+from .gaps import MISSING_PER_VALID, Gaps, incompleteness, priority_sample
+
+ANSWERS = 20  # of each query, to fit on
+MOST_QUERIES = 4000  # without a validation answer
+HIDDEN, PENALTY, STEPS = 8, 4.0, 80
+CERTAIN = 0.99  # no sample of validation triples can support more
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    weights: dict[str, Tensor]
+    gaps: Gaps
+
+    @classmethod
+    def of(cls, stored: dict[str, NDArray], gaps: Gaps) -> Likelihood:
+        return cls({name: torch.from_numpy(array) for name, array in stored.items()}, gaps)
+
+    def of_answers(self, triples: Tensor, found: Found) -> Tensor:
+        """For directed triples, from the one query that found each."""
+        return _chance(_one_end(self.weights, _features(self.gaps, triples, found)))
+
+    def of_facts(self, directed: Tensor, found: Found) -> Tensor:
+        """For triples followed by each one read backwards, from both ends."""
+        logits = _one_end(self.weights, _features(self.gaps, directed, found))
+        return _chance(_both_ends(self.weights, logits.view(2, -1)))
+
+
+def _chance(logits: Tensor) -> Tensor:
+    return CERTAIN * logits.double().sigmoid()
+
+
+def _features(gaps: Gaps, triples: Tensor, found: Found) -> Tensor:
+    """[M, 10]. The first two sum to the log of need times share. A known fact does not count."""
+    (subject, relation, answer), hidden = triples.T.cpu().numpy(), found.known.long().numpy()
+    queries = subject * gaps.kinds + relation
+    back = answer * gaps.kinds + (relation + gaps.kinds // 2) % gaps.kinds
+    counts = gaps.degree[subject], gaps.degree[answer], gaps.count(queries), gaps.count(back)
+    columns = [
+        F.logsigmoid(found.odds).clamp(min=-30).numpy(),
+        np.log(gaps.need(queries, hidden)),
+        np.log(gaps.need(back, hidden)),
+        np.log(gaps.incomplete[relation]),
+        found.odds.clamp(min=-30).numpy(),
+        found.lift.clamp(-30, 50).numpy(),
+        *(np.log1p(count - hidden) for count in counts),
+    ]
+    return torch.from_numpy(np.stack(columns, 1)).float()
+
+
+def _one_end(w: dict[str, Tensor], features: Tensor) -> Tensor:
+    x = (features - w["centre"]) / w["spread"]
+    bend = torch.tanh(x @ w["inner"] + w["inner_bias"]) @ w["outer"]
+    return features[:, 0] + features[:, 1] + x @ w["linear"] + bend + w["bias"]
+
+
+def _both_ends(w: dict[str, Tensor], logits_2M: Tensor) -> Tensor:
+    """Log-odds of the mean of the two chances, corrected by how high they are and how far apart."""
+    low, high = logits_2M.clamp(-30, 8).sort(0).values
+    mean = torch.logit((low.sigmoid() + high.sigmoid()) / 2)
+    terms = [mean.clamp(min=-5) / 2, mean.clamp(min=0), (high - low).clamp(max=6) / 2]
+    return mean + torch.stack(terms, 1) @ w["joint"] + w["joint_bias"]
+
+
+def fit(engine: Engine, sample: int) -> Curve:
+    """Fit probabilities and likelihoods on `sample` directed validation triples, and half as many
+    other queries. Test triples take no part, so they count as wrong answers unless allowed for."""
+    dataset = engine.dataset
+    gaps = Gaps(dataset.train.cpu().numpy(), dataset.entities, incompleteness(dataset))
+    valid, missing = dataset.shuffled_valid().cpu().numpy(), dataset.answers(dataset.valid)
+    keys = valid[:, 0] * gaps.kinds + valid[:, 1]
+    lacking, sizes = np.unique(keys, return_counts=True)
+    asked = np.unique(keys[:sample])
+    passed_over = (1 - min(sample / len(keys), 1)) ** sizes[lacking.searchsorted(asked)]
+    others, stands_for = gaps.sample(min(sample // 2, MOST_QUERIES), lacking)
+    subject, relation = map(torch.from_numpy, np.divmod(np.append(asked, others), gaps.kinds))
+    found = engine.best(subject, relation, ANSWERS)
+    triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
+    true = missing.contains(*triples.to(dataset.device).T).cpu()
+    weight = torch.from_numpy(np.append(1 / (1 - passed_over), stands_for)).float()[found.query]
+
+    weights = _fit_one_end(features := _features(gaps, triples, found), true, weight)
+    forward = _one_end(weights, features)
+    rows, weight = _draw(forward.sigmoid(), weight, min(sample, 2 * MOST_QUERIES) // 4)
+    back = triples[rows].flip(1)
+    back[:, 1] = invert(back[:, 1], dataset.relations)
+    backward = _one_end(weights, _features(gaps, back, engine.judge(back)))
+    both = torch.stack([forward[rows], backward])
+    weights |= _minimise(
+        {"joint": torch.zeros(3), "joint_bias": torch.zeros(())},
+        lambda w: _both_ends(w, both),
+        true[rows],
+        weight,
+    )
+    curve = Curve.fit(_guesses(found, true, len(asked)), unfiltered=True)
+    return curve._replace(likelihood={name: tensor.numpy() for name, tensor in weights.items()})
+
+
+def _guesses(found: Found, true: Tensor, queries: int) -> Guesses:
+    """The best answers of the first queries. One that has too few is filled with hopeless ones."""
+    place = torch.arange(len(true)) - torch.searchsorted(found.query, found.query)
+    wanted = (found.query < queries) & (place < CANDIDATES)
+    odds = torch.full((queries, CANDIDATES), -1e3, dtype=torch.float64)
+    correct, cells = odds > 0, (found.query[wanted], place[wanted])
+    odds[cells], correct[cells] = found.odds[wanted], true[wanted]
+    return Guesses(odds, correct)
+
+
+def _fit_one_end(features: Tensor, true: Tensor, weight: Tensor) -> dict[str, Tensor]:
+    scale = {"centre": features.mean(0), "spread": features.std(0, correction=0) + 0.1}
+    draw, width = torch.Generator().manual_seed(0), features.shape[1]
+    start = {
+        "linear": torch.zeros(width),
+        "bias": torch.zeros(()),
+        "inner": 0.3 * torch.randn(width, HIDDEN, generator=draw),
+        "inner_bias": torch.randn(HIDDEN, generator=draw),
+        "outer": 0.1 * torch.randn(HIDDEN, generator=draw),
+    }
+    return scale | _minimise(start, lambda w: _one_end(w | scale, features), true, weight)
+
+
+def _draw(chance: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Some rows, the likelier more often, and what each then stands for."""
+    rows, factor = priority_sample((weight * chance.clamp(min=1e-9)).numpy(), max(size, 1))
+    return torch.from_numpy(rows), weight[rows] * torch.from_numpy(factor).float()
+
+
+@torch.enable_grad()
+def _minimise(
+    weights: dict[str, Tensor],
+    logits: Callable[[dict[str, Tensor]], Tensor],
+    true: Tensor,
+    weight: Tensor,
+) -> dict[str, Tensor]:
+    """Maximum likelihood, where a missing fact is a validation triple only by a known chance.
+
+    The penalty keeps a small sample near the first approximation.
+    """
+    parameters = [tensor.requires_grad_() for tensor in weights.values()]
+    search = torch.optim.LBFGS(parameters, max_iter=STEPS, line_search_fn="strong_wolfe")
+    evidence = float(true.sum()) + 1
+    weight = weight * evidence / float((weight * true).sum() + weight.min())
+    unseen = math.log(1 - 1 / MISSING_PER_VALID)
+
+    def loss() -> Tensor:
+        search.zero_grad()
+        z = logits(weights)
+        surprise = F.softplus(z) - torch.where(true, z, F.softplus(z + unseen))
+        sizes = (w.square().sum() * (0.02 if "bias" in k else 1) for k, w in weights.items())
+        total = ((weight * surprise).sum() + PENALTY * sum(sizes)) / evidence
+        total.backward()
+        return total
+
+    search.step(loss)
+    return {name: tensor.detach() for name, tensor in weights.items()}

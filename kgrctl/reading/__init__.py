@@ -1,1 +1,0 @@
-"""Read users' files of triples, as they are really saved."""

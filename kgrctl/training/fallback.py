@@ -1,0 +1,62 @@
+"""Back a weak model with the counting baseline, so that it never answers worse than that."""
+
+from __future__ import annotations
+
+import torch
+from loguru import logger
+from torch import Tensor
+
+from ..dataset import Dataset
+from ..inference.counting import COUNTS_ALONE, AnswerCounts, Backed
+from ..ranking import rank
+from ..scoring import Scorer, score
+from ..stage import Values
+
+WEIGHTS = (0.0, 0.5, 2.0, 8.0)
+CAUTION = 1.5  # standard errors by which a sample must favour anything over counting
+
+
+class _Remembered:
+    """A scorer for one batch, which is scored once however often it is ranked."""
+
+    def __init__(self, scorer: Scorer, size: int) -> None:
+        self.scorer, self.batch_size = scorer, size
+        self.scores: Tensor | None = None
+
+    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
+        if self.scores is None:
+            self.scores = score(self.scorer, subject, relation)
+        return self.scores
+
+
+def compare_with_counting(
+    scorer: Scorer, dataset: Dataset, sample: Tensor, mrr: float, fall_back: bool
+) -> Values:
+    """Results to add, given the model's MRR on a sample of the directed validation triples."""
+    counts, known = AnswerCounts(dataset), dataset.fitting_answers
+    baseline = rank(counts, sample, known).reciprocal
+    results: Values = {"baseline_mrr": float(baseline.mean())}
+    # A sample's error shrinks to nothing as it comes to hold every validation triple.
+    doubt = CAUTION * (1 / len(sample) - 0.5 / len(dataset.valid)) ** 0.5
+    if not fall_back or mrr >= results["baseline_mrr"] + doubt:  # no spread exceeds 1
+        return results
+    found: dict[float, list[Tensor]] = {weight: [] for weight in WEIGHTS}
+    for triples in sample.split(counts.batch_size):
+        model = _Remembered(scorer, len(triples))
+        for weight, parts in found.items():
+            parts.append(rank(Backed(model, counts, weight), triples, known).reciprocal)
+    gains = {weight: torch.cat(parts) - baseline for weight, parts in found.items()}
+    safe = [w for w, gain in gains.items() if gain.mean() >= doubt * gain.std(correction=0)]
+    if 0 in safe:
+        return results
+    best = max(safe, key=lambda weight: float(gains[weight].mean()), default=None)
+    logger.warning(
+        "The model validates at MRR {:.3f}, and counting at {:.3f}, so it answers with {}. "
+        "Train for longer.",
+        mrr,
+        results["baseline_mrr"],
+        "the help of counting" if best else "counting alone",
+    )
+    gain = float(gains[best].mean()) if best else 0
+    backed = {"valid_mrr": results["baseline_mrr"] + gain, "unaided_mrr": mrr}
+    return results | backed | {"counting_weight": best or COUNTS_ALONE}
