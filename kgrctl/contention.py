@@ -43,7 +43,9 @@ class _Watch:
     def __call__(self) -> None:
         """Call it between steps of work, as often as is convenient."""
         last = self.last
-        if not hasattr(os, "sched_getaffinity") or (last and time.monotonic() - last.time < INTERVAL):
+        if not hasattr(os, "sched_getaffinity") or (
+            last and time.monotonic() - last.time < INTERVAL
+        ):
             return
         self.last = now = _Reading.now()
         if last is None:

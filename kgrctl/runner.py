@@ -119,7 +119,7 @@ class Runner:
         except UserError as error:
             hint = f" Such flags go to: kgrctl prep {found.source.origin}" * (" --" in str(error))
             raise UserError(f"{error}{hint * bool(found.source.paths)}") from None
-        if not made.cached and "read_as" in made.artifact.results:
+        if not made.cached and found.source.paths:
             for file in made["read_as"]["files"]:
                 logger.info("Read {} as {}", file["file"], file["layout"])
             logger.info("For example: {}", " | ".join(made["read_as"]["sample"]))

@@ -31,6 +31,14 @@ def mirror(monkeypatch):
 
 
 @pytest.fixture
+def faults(monkeypatch):
+    """Work in the folder of small files that broke release 0.2.0."""
+    if not (folder := SHARED.with_name("faults")).is_dir():
+        pytest.skip("needs the sample files in ../shared/faults")
+    monkeypatch.chdir(folder)
+
+
+@pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "workspace")
 

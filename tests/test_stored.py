@@ -31,5 +31,6 @@ def test_old_models_serve_todays_commands(stored):
     stored("blend --data kin --gpus 0 --name both --model mokgr,lrgcn")
     ask = "predict --data kin --model both --head man-1 --relation father_of --include-known"
     assert stored(ask, "--explain")["answers"][0]["paths"]
+    assert 0 < stored("predict --data kin --model mokgr --missing")["answers"][0]["likelihood"] < 1
     assert "rules-lrgcn" in stored("report --data kin --gpus 0 --explained 5")["tables"]
     assert stored("train-lrgcn --data kin --gpus 0 --epochs 0.1")["upstream"]["rl"]["cached"]

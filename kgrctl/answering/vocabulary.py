@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import polars as pl
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError, suggest
-from ..io.table import canonical, shown
+from ..io.table import canonical, folded, shown
 
-_LOCAL_NAME = r"^(?:[a-zA-Z][\w+.-]*://.*[/#]|urn:.*[:/#]|[^\s#]*#)([^\s/#]+)$"
+_LOCAL_NAME = r"^(?:[a-zA-Z][\w+.-]*://.*[/#]|urn:.*[:/#]|#)([^\s/#]+)$"
 _AMBIGUOUS = -1
 
 
@@ -25,14 +25,9 @@ class Vocabulary:
 
     @cached_property
     def _local_names(self) -> pl.Series:
-        is_iri = self.names.str.contains("://|^urn:|^#")
-        return (
-            self.names.to_frame()
-            .select(pl.when(is_iri).then(pl.first().str.extract(_LOCAL_NAME)))
-            .to_series()
-            if is_iri.any()
-            else self.labels.clear(len(self.names))
-        )
+        if not self.names.str.contains("://|^urn:|^#").any():
+            return self.labels.clear(len(self.names))
+        return self.names.str.extract(_LOCAL_NAME)
 
     def id(self, text: object) -> int:
         return int(self.ids([text])[0])
@@ -55,22 +50,28 @@ class Vocabulary:
             return found
         texts = pl.Series([canonical(text).strip() for text in texts], dtype=pl.String)
         bare = texts.str.replace(r"^<(.+)>$", "$1")
-        for spellings, wanted in (
-            ("names", texts),
-            ("labels", texts),
-            ("names", bare),
-            ("_local_names", texts),
-        ):
-            if found.has_nulls():
-                found = found.fill_null(self._by(getattr(self, spellings), wanted))
-        for text in texts.filter(found == _AMBIGUOUS).head(1):
-            by_label = (self.labels == text).any()
-            names = self.names.filter((self.labels if by_label else self._local_names) == text)
-            raise UserError(
-                f"{len(names)} {self.what} names {'bear the label' if by_label else 'end in'} "
-                f"{shown(text)}: {', '.join(names[:8])}. Give one."
-            )
+        for spellings, wanted in self._spellings(texts, bare):
+            matches = self._by(spellings, wanted)
+            for text in wanted.filter(found.is_null() & (matches == _AMBIGUOUS)).head(1):
+                names = self.names.filter(spellings == text)
+                raise UserError(
+                    f"{shown(text)} could mean {len(names)} {self.what} names: "
+                    f"{', '.join(names[:8])}. Give one."
+                )
+            if not (found := found.fill_null(matches)).has_nulls():
+                break
         return found
+
+    def _spellings(
+        self, texts: pl.Series, bare: pl.Series
+    ) -> Iterator[tuple[pl.Series, pl.Series]]:
+        """Ways to spell every name, each with the texts to compare with it; the likeliest first."""
+        yield self.names, texts
+        yield self.labels, texts
+        yield self.names, bare
+        yield self._local_names, texts
+        yield folded(self.names), folded(texts)
+        yield folded(self.labels), folded(texts)
 
     @staticmethod
     def _by(spellings: pl.Series, texts: pl.Series) -> pl.Series:

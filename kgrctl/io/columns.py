@@ -21,7 +21,8 @@ UNSURE = "Give --header or --no-header."
 
 
 def has_edge_header(table: Table) -> bool:
-    return any(Header(row.cells).fitting() for row in table.top[:PREAMBLE])
+    rows = [table.names] if table.names else [row.cells for row in table.top[:PREAMBLE]]
+    return any(Header(cells).fitting() for cells in rows)
 
 
 def find_body(table: Table, config: ReadingConfig) -> Body:
@@ -77,7 +78,7 @@ def _below(body: Body, bare: Body, header: Row) -> Body:
             raise table.error(row.line, problem)
     for layout in body.header.fitting() if not config.header and not config.columns else ():
         place = layout.places.get("relation", 1)
-        if body.title(place) in body.sample(place):
+        if body.title(place) in set(body.sample(place)) - {"label"}:  # a relation in KGTK
             if "relation" not in layout.places:  # as in: node1, next, node2
                 return bare
             raise table.error(header.line, f"this could be a header or a triple. {UNSURE}")

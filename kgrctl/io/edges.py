@@ -10,7 +10,7 @@ from .attributes import XSD, Attributes
 from .columns import find_body, find_layout
 from .config import ROLES, ReadingConfig, layouts
 from .nodes import SCOPE, NodeFile
-from .table import LITERAL, Table, shown
+from .table import LITERAL, MARK, Table, shown
 from .text import TextTable
 from .values import plain_numbers, seconds
 
@@ -134,7 +134,7 @@ class EdgeFile:
         about = rows.filter(value | typing, ~pl.col("head").str.starts_with(LITERAL))
         attributes.add_statements(about)
         others = pl.exclude("line", *ROLES)
-        return rows.filter(~(value | typing)).with_columns(others.str.replace(r"^\x01.*?\x01", ""))
+        return rows.filter(~(value | typing)).with_columns(others.str.replace(MARK, ""))
 
     def _scoped(self, end: str) -> pl.Expr:
         if f"{end}_type" in self.places:

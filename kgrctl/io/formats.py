@@ -29,8 +29,9 @@ def parquet(spool: Spool, _: ReadingConfig) -> None:
 
 
 def arrow(spool: Spool, _: ReadingConfig) -> None:
-    file = _plain_file(spool).open("rb")
-    is_stream = file.peek(6)[:6] != b"ARROW1"  # the two kinds share their suffixes
+    file = _plain_file(spool).open("rb", buffering=0)
+    is_stream = file.read(6) != b"ARROW1"  # the two kinds share their suffixes
+    file.seek(0)
     _columnar(spool, pl.read_ipc_stream(file).lazy() if is_stream else pl.scan_ipc(file))
 
 

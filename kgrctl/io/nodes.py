@@ -11,10 +11,11 @@ from .attributes import Attributes
 from .body import PREAMBLE, Body
 from .config import ReadingConfig, layouts
 from .layout import Header, id_space
-from .table import MOST_COLUMNS, Table, shown
-from .values import plain_numbers, seconds, written_numbers
+from .table import MARK, MOST_COLUMNS, Table, folded, shown
+from .values import seconds, written_numbers
 
 SCOPE = "\0"  # between an id and the type within which it is unique
+NEARLY_ALL = 0.8
 TEXTS = ("label", "type", "description")
 
 
@@ -68,10 +69,10 @@ def _bare_labels(body: Body, known: pl.Series) -> NodeFile:
 
 
 def _matches(file: NodeFile, known: pl.Series) -> bool:
-    names = known.to_frame("id")
+    names = folded(known).to_frame("id")
     batches = file.body.table.batches([file.places["id"]])
-    column = pl.col(str(file.places["id"])).alias("id")
-    return any(len(rows.select(column).join(names, on="id", how="semi")) for rows in batches)
+    ids = (folded(rows.to_series(2)).str.replace(MARK, "") for rows in batches)
+    return any(len(found.to_frame("id").join(names, on="id", how="semi")) for found in ids)
 
 
 class NodeFile:
@@ -104,10 +105,15 @@ class NodeFile:
             return
         rows = pl.concat(batches)
         if body.table.statements:
-            rows = rows.with_columns(pl.exclude("line").str.replace(r"^\x01.*?\x01", ""))
+            rows = rows.with_columns(pl.exclude("line").str.replace(MARK, ""))
         if self.edge_places:
             rows = rows.filter(pl.col("head").is_null())
         rows = body.reject(rows, pl.col("id").is_null(), "the id is missing.")
+        last = pl.col("line") == pl.col("line").max()  # a spreadsheet's row of sums is no node
+        untitled = pl.col("label").is_null() if "label" in places else True
+        rows = rows.filter(
+            ~(last & untitled & pl.col("id").str.contains(r"(?i)^(grand )?totals?:?$"))
+        )
         space = id_space(body.title(self.places["id"]))
         if scoped and (space or "type" in places):
             kind = pl.lit(space) if space else pl.col("type")
@@ -153,26 +159,27 @@ class NodeFile:
                 raise self.body.table.error(line, f"{problem} {advice}")
 
     def _read_numbers(self, rows: pl.DataFrame, place: int, attributes: Attributes) -> None:
-        """A column is read if all its cells are numbers, or all are dates."""
+        """A column is read if nearly all its cells are numbers, or nearly all are dates."""
         rows = rows.filter(~pl.col("text").str.to_lowercase().is_in(layouts()["nodes"]["missing"]))
-        text, title, table = rows["text"], self.body.title(place), self.body.table
-        if not text.str.contains(r"\d").any():
+        text, title, table = folded(rows["text"]), self.body.title(place), self.body.table
+        if not text.str.contains(r"\d").sum() > len(text) / 2:
             return
-        readings, is_date = written_numbers(text), False
-        if not readings and not (dates := seconds(text)).has_nulls():
-            readings, is_date = [dates], True
-        if len(readings) == 1:
-            self.places[str(place)] = place
-            attributes.add_numbers(rows["id"], title, readings[0], is_date)
-            return
-        if readings:
-            line, _, cell = rows.filter(readings[0] != readings[1]).row(0)
-            problem = f"the comma in {shown(cell)} could mark thousands or decimals."
-            raise table.error(line, f"{problem} Write {title} as in 1234.5.")
-        if text.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?\b").all():
-            problem = f"{shown(text[0])} does not say which is the day and which the month."
+        if text.str.contains(r"^\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?( |$)").all():
+            problem = f"{shown(text[0])} could have its day or its month first."
             raise table.error(rows["line"][0], f"{problem} Write {title} as in 2024-01-31.")
-        unread = plain_numbers(text).is_null() & seconds(text).is_null()
-        if text.str.contains(r"^\W{0,2}\d").sum() > len(text) / 2:
-            line, _, cell = rows.row(unread.arg_max() or 0)
-            self.notes[title] = f"{table.unit} {line} holds {shown(cell)}, so it is not all numbers"
+        fit = text.str.contains(r"^[-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?$")
+        readings = written_numbers(text.filter(fit)) if fit.sum() >= NEARLY_ALL * len(fit) else []
+        if is_date := not readings:
+            fit = (dates := seconds(text)).is_not_null()
+            readings = [dates.drop_nulls()] * (fit.sum() >= NEARLY_ALL * len(fit))
+        if len(readings) > 1:
+            line, _, cell = rows.filter(fit).filter(readings[0] != readings[1]).row(0)
+            problem = f"the mark in {shown(cell)} could be for thousands or for decimals."
+            raise table.error(line, f"{problem} Write {title} as in 1234.5.")
+        if readings:
+            self.places[str(place)] = place
+            attributes.add_numbers(rows["id"].filter(fit), title, readings[0], is_date)
+            for line, _, cell in rows.filter(~fit).head(1).rows():
+                self.notes[title] = (
+                    f"left out {(~fit).sum():,}, such as {shown(cell)} in {table.unit} {line}"
+                )

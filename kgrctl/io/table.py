@@ -18,6 +18,16 @@ MOST_COLUMNS = 2**14
 LONGEST_LINE = 2**24
 # A cell that holds an RDF literal is LITERAL, its "@language" or datatype, LITERAL, and its text.
 LITERAL = "\x01"
+MARK = f"^{LITERAL}.*?{LITERAL}"  # all that precedes the text
+# What word processors and East Asian keyboards make of plain punctuation, letters and digits.
+LOOKALIKES = {
+    **dict.fromkeys("\u2018\u2019", "'"),
+    **dict.fromkeys("\u201c\u201d", '"'),
+    **dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-"),
+    **dict.fromkeys("\u2009\u202f\u3000", " "),
+    **dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060", ""),
+    **{chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)},
+}
 
 
 class Row(NamedTuple):
@@ -70,6 +80,11 @@ def canonical(text: str) -> str:
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text.replace("\ufeff", "")).replace("\xa0", " ")
+
+
+def folded(names: pl.Series) -> pl.Series:
+    """With every look-alike character as the plain one."""
+    return names.str.replace_many(list(LOOKALIKES), list(LOOKALIKES.values()))
 
 
 def as_text(column: pl.Series) -> pl.Series:

@@ -21,8 +21,15 @@ SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": 
 BLOCK, FIRST_BLOCK = 2**22, 2**16  # characters
 _JOIN = "\0"  # between the cells of a row that had quotes; text never holds it
 # Spreadsheets and pandas quote a TSV cell only if it holds a quote, a separator or a line break.
+# A cell with both a tab and a line break would be two ordinary rows with stray quotes.
 _NEEDED_QUOTES = re.compile(
-    r'"(?<![^\t\n]")([^"\t,;\n]*+(?:""|[,;\n])(?:[^"\t]++|"")*+)"(?![^\t\n])'
+    r"""
+    "(?<![^\t\n]")
+    (?=[^"]*?(?:""|[,;\t\n]))
+    ((?:[^"\t]++|"")*+|(?:[^"\n]++|"")*+)
+    "(?![^\t\n])
+    """,
+    re.VERBOSE,
 )
 _QUOTED = re.compile(r'\s*"(?:[^"\\]|\\.|"")*+"\s*')
 
@@ -97,13 +104,15 @@ class TextTable(Table):
         blocks, mark = self._blocks(size), SEPARATORS[self.separator]
         for first, block in blocks:
             row, between = pl.col("row"), mark
+            if self.quotes and '"' in block and _needs_no_quotes(block, mark):
+                block = block.replace('"', "")
             if self.quotes is False or '"' not in block:
                 rows = pl.Series("row", [block]).str.split("\n")[0]
                 lines = pl.int_range(first, first + pl.len())
                 row = row.str.strip_chars().str.replace_all(" +", " ") if mark == " " else row
             else:
                 parse = self._parse_csv if self.quotes else self._parse_tsv
-                rows, between = parse(first, block, blocks), _JOIN if self.quotes else mark
+                rows, between = parse(first, block, blocks), _JOIN
                 spans = row.str.count_matches("\n", literal=True).cast(pl.Int64) + 1
                 lines = spans.cum_sum() - spans + first
             table = rows.to_frame("row").select(
@@ -149,9 +158,18 @@ class TextTable(Table):
         """The block's rows. A cell's quotes go if a program would have had to add them."""
         while len(block) < 2 * LONGEST_LINE and _is_open(block) and (more := next(later, None)):
             block += more[1]
-        block = _NEEDED_QUOTES.sub(lambda x: x[1].replace('""', '"').replace("\n", _JOIN), block)
+        escapes = {ord("\n"): f"{_JOIN}n", ord("\t"): f"{_JOIN}t"}
+        block = _NEEDED_QUOTES.sub(lambda x: x[1].replace('""', '"').translate(escapes), block)
         rows = pl.Series([block]).str.split("\n")[0]
-        return rows.str.replace_all(_JOIN, "\n", literal=True)
+        return rows.str.replace_many(["\t", *escapes.values()], [_JOIN, "\n", "\t"])
+
+
+def _needs_no_quotes(block: str, mark: str) -> bool:
+    """Whether quotes stand only around plain cells. Such a block is split far faster without."""
+    plain = rf'[^"{mark}\\\n]*'
+    return (
+        mark != " " and pl.Series([block]).str.contains(rf'^(("{plain}"|{plain})[{mark}\n])*$')[0]
+    )
 
 
 def _is_open(block: str) -> bool:

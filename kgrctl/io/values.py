@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import polars as pl
 
+from .table import folded
+
 _ISO = (
     r"^\+?(-?\d{4})[-/](\d\d)(?:[-/](\d\d))?"
     r"(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?$"
 )
+_MONTH_NAMES = ("%d %B %Y", "%B %d %Y", "%d-%B-%Y")
 # Each way of writing numbers: what a number then looks like, its digit groups' mark and its point.
 _NOTATIONS = (
     (r"^[+-]?((\d+|\d{1,3}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$", ",", "."),
@@ -16,9 +19,16 @@ _NOTATIONS = (
 
 
 def seconds(text: pl.Series) -> pl.Series:
-    """ISO dates and times as seconds since 1970 in UTC; null where the text is anything else."""
+    """ISO dates and times, or dates with a month's name, as seconds since 1970 in UTC; else null."""
     distinct = text.drop_nulls().unique()
-    parts = distinct.str.extract_groups(_ISO).struct.unnest()
+    written = distinct.str.replace_all(",", "")
+    spelt = (written.str.to_date(form, strict=False).cast(pl.String) for form in _MONTH_NAMES)
+    parts = (
+        pl.select(pl.coalesce(*spelt, distinct))
+        .to_series()
+        .str.extract_groups(_ISO)
+        .struct.unnest()
+    )
     year, month, day, *rest = map(pl.col, parts.columns)
     hour, minute, second, hours_east, minutes_east = (
         x.cast(pl.Float64, strict=False).fill_null(0) for x in rest
@@ -41,7 +51,7 @@ def written_numbers(text: pl.Series) -> list[pl.Series]:
     """Every different way to read a whole column as numbers, with points or commas as decimals."""
     if (plain := plain_numbers(text)).null_count() == text.null_count():
         return [plain]
-    text = text.str.replace_all(r"(\d)[ '’\u202f](\d{3})", "$1$2").str.replace("\u2212", "-")
+    text = folded(text).str.replace_all(r"(\d)[ '](\d{3})", "$1$2")
     found: list[pl.Series] = []
     for pattern, group, point in _NOTATIONS:
         if text.str.contains(pattern).all():

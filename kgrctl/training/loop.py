@@ -32,6 +32,7 @@ from .task import Task
 from .update import Update
 
 VALIDATION_SHARE = 0.06  # of the training time
+CALIBRATION_SHARE = 0.25  # of a time limit, at most
 SMALLEST_SAMPLE = 100
 CHECKPOINT_SECONDS = 120
 REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
@@ -194,20 +195,16 @@ class _Run:
         state, loss = self.state, self.mean_loss()
         if not state.sample:
             affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
-            affordable = max(affordable, SMALLEST_SAMPLE)
-            state.sample = min(len(self.valid), affordable)
-            state.calibration_sample = min(2 * affordable, CALIBRATION_SAMPLE)
+            state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
+            fewest = min(max(2**25 // self.dataset.entities, 64), 400)
+            state.calibration_sample = min(max(2 * affordable, fewest), CALIBRATION_SAMPLE)
         start = clock()
         self.update.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
         self.update.swap_mean()
         (took,) = team.largest(clock() - start)
         state.validation_seconds += took
-        # Calibration asks three quarters as many other queries as it has validation triples.
-        calibration = (
-            min(state.calibration_sample, len(self.valid)) + 0.75 * state.calibration_sample
-        )
-        state.reserve = 1.3 * took * (1 + self.task.tuning_passes + calibration / state.sample)
+        state.reserve = 1.3 * took * (1 + self.task.tuning_passes) + self.calibration_time(took)
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
         if mrr >= state.best_mrr:
             state.stale *= mrr == state.best_mrr
@@ -219,6 +216,13 @@ class _Run:
         state.history.append({"step": state.step, **figures, **self.task.statistics()})
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
+
+    def calibration_time(self, validation_seconds: float) -> float:
+        """The seconds to set aside for it. It never takes most of the budget from training."""
+        size, dataset = self.state.calibration_sample, self.dataset
+        queries = min(size, len(self.valid)) + min(0.75 * size, 4 * dataset.entities * dataset.relations)
+        expected = 1.3 * validation_seconds * queries / self.state.sample
+        return min(expected, CALIBRATION_SHARE * 60 * (self.config.max_minutes or 0))
 
     def snapshot(self) -> checkpoint.Weights:
         return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}

@@ -47,7 +47,9 @@ def prepare(job: Job[PrepConfig]) -> Values:
             raise UserError(f"{source.origin or source.name} holds no training triples.")
         if not as_published:
             check_reading(gathered)
-        naming = Naming(gathered, _dictionaries(files, config), config.encoding)
+        # Splits that others made keep every name apart, so that figures on them compare.
+        is_split = as_published or bool(files.parts.keys() & {"valid", "test"})
+        naming = Naming(gathered, _dictionaries(files, config), config.encoding, is_split)
         entities = naming.entities(gathered.entities.names)
         relations = naming.relations(gathered.relations.names)
         description = Description(gathered.attributes, naming, entities, relations)
@@ -143,6 +145,9 @@ def _describe(
     if unused:
         more = f" and {len(unused) - 10} more" * (len(unused) > 10)
         logger.warning("These files were not used: {}{}", ", ".join(unused[:10]), more)
+    naming = description.naming
+    if merged := naming.entity_spellings.merged + naming.relation_spellings.merged:
+        reports[0]["notes"] = f"{merged} names were merged with ones that look the same"
     main = {key: reports[0][key] for key in ("layout", "columns", "ignored")}
     return main | {"files": reports, "unused": unused}
 

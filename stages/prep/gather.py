@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,8 +73,10 @@ class Gathered:
     attributes: Attributes = field(default_factory=Attributes)
     pieces: list[Piece] = field(default_factory=list)
     negatives: list[pl.DataFrame] = field(default_factory=list)  # by name, with their `split`
-    memory: float = field(default_factory=free_memory)
     rows: int = 0
+
+    def __post_init__(self) -> None:
+        self.memory = free_memory()
 
     def read(self, part: str, paths: list[Path], config: ReadingConfig, verbatim: bool) -> None:
         for number, path in enumerate(paths, 1):
@@ -105,7 +108,7 @@ class Gathered:
 
     def _encode(self, part: str, file: EdgeFile, batches: Iterable[pl.DataFrame]) -> Piece:
         arrays, times, first_line = [np.empty((0, 3), np.int32)], [np.empty(0)], 0
-        for rows in _joined(batches):
+        for rows in _ahead(_joined(batches)):
             false = pl.col("false") | part.endswith("negatives")
             if len(wrong := rows.filter(false)):
                 split = "given" if part == "negatives" else part.removesuffix("_negatives")
@@ -133,3 +136,12 @@ def _joined(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             waiting, size = [], 0
     if waiting:
         yield pl.concat(waiting)
+
+
+def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The next batch is parsed while this one's names are looked up."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (rows := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield rows

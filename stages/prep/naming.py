@@ -10,7 +10,7 @@ from kgrctl.errors import UserError
 from kgrctl.io.body import Body
 from kgrctl.io.config import ReadingConfig
 from kgrctl.io.nodes import SCOPE
-from kgrctl.io.table import shown
+from kgrctl.io.table import folded, shown
 from kgrctl.io.text import TextTable
 
 from .gather import Gathered
@@ -43,8 +43,31 @@ class Dictionary:
         return names
 
 
+class Spellings:
+    """Names that differ only in look-alike characters, such as curly apostrophes, are one name."""
+
+    def __init__(self, names: pl.Series) -> None:
+        self.known = pl.DataFrame({"name": names, "plain": folded(names)})
+        self.odd = self.known.filter(pl.col("name") != pl.col("plain"))
+        alike = self.known.join(self.odd, on="plain", how="semi").unique()
+        self.merged = len(alike) - alike["plain"].n_unique()
+
+    def __call__(self, names: pl.Series) -> pl.Series:
+        """The plain spelling wins. A name that the graph spells in only one way keeps that."""
+        given = pl.DataFrame({"given": names, "plain": folded(names)})
+        odd = pl.concat([self.odd["plain"], given["plain"].filter(given["plain"] != names)])
+        if odd.is_empty():
+            return names
+        alike = self.known.join(odd.to_frame(), on="plain", how="semi")
+        best = alike.sort(pl.col("name") != pl.col("plain"), "name").unique("plain", keep="first")
+        found = given.join(best, on="plain", how="left", maintain_order="left")
+        return found["name"].fill_null(names)
+
+
 class Naming:
-    def __init__(self, gathered: Gathered, dictionaries: dict[str, Path], encoding: str) -> None:
+    def __init__(
+        self, gathered: Gathered, dictionaries: dict[str, Path], encoding: str, verbatim: bool
+    ) -> None:
         keys, relations = gathered.entities.names, gathered.relations.names
         # Some tools keep dictionaries beside triples that are written with the names already.
         numbered = all(names.str.contains(r"^\d+$").all() for names in (keys, relations))
@@ -55,6 +78,8 @@ class Naming:
         self.shared = self.typed.filter(pl.col("id").is_duplicated()).sort("id", "type")
         self.scoped = not self.shared.is_empty()
         _check_scopes(gathered, self.shared)
+        self.entity_spellings = Spellings(self._scoped(keys[:0] if verbatim else keys))
+        self.relation_spellings = Spellings(relations[:0] if verbatim else relations)
 
     def entities(self, keys: pl.Series) -> pl.Series:
         """If two types share an id, every id that has a type is named TYPE::ID."""
@@ -64,6 +89,9 @@ class Naming:
 
     def described(self, keys: pl.Series) -> pl.Series:
         """The names of the rows of a node table, which no dictionary translates."""
+        return self.entity_spellings(self._scoped(keys))
+
+    def _scoped(self, keys: pl.Series) -> pl.Series:
         if self.typed.is_empty():
             return keys
         found = _split(keys)
@@ -81,7 +109,11 @@ class Naming:
         ).to_series()
 
     def relations(self, keys: pl.Series) -> pl.Series:
-        return self.dictionaries["relations"](keys) if "relations" in self.dictionaries else keys
+        return (
+            self.dictionaries["relations"](keys)
+            if "relations" in self.dictionaries
+            else self.relation_spellings(keys)
+        )
 
 
 def _split(keys: pl.Series) -> pl.DataFrame:

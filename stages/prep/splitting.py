@@ -24,7 +24,8 @@ UNRANKED = -1  # the split of a late triple that training would give away
 
 def name_hashes(names: pl.Series, seed: int) -> NDArray:
     """They depend on the name and the seed alone: not on the graph, nor on a library's version."""
-    digests = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in names)
+    texts = names.cast(pl.Binary).to_list()
+    digests = b"".join([blake2b(text, digest_size=8).digest() for text in texts])
     return _scramble(np.frombuffer(digests, "<u8") + _scramble(np.array([seed], np.uint64)))
 
 

@@ -1,5 +1,7 @@
 """Helpers for tests."""
 
+import csv
+import io
 import json
 import os
 import subprocess
@@ -111,3 +113,26 @@ def as_folder(folder, dataset, **changes):
         k: [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in v] for k, v in (splits | changes).items()
     }
     return write_splits(folder, **named)
+
+
+def graph_of(result):
+    return set.union(*named_splits(result).values())
+
+
+def table_of(result, name):
+    """The rows of one of a dataset's Arrow tables; none if it is absent."""
+    path = Path(result["path"]) / f"{name}.arrow"
+    return pl.read_ipc(path).rows() if path.exists() else []
+
+
+def save(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path.resolve()
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()

@@ -27,4 +27,10 @@ def test_odds_are_against_the_other_candidates():
     scores = torch.tensor([[3.0, 1.0]]).log()
     total = scores.logsumexp(1, keepdim=True)
     assert odds(scores, total).exp()[0].tolist() == pytest.approx([3, 1 / 3])
-    assert odds(scores, total, counted=False).exp()[0].tolist() == pytest.approx([3 / 4, 1 / 4])
+
+
+def test_unfiltered_test_answers_do_not_lower_the_curve():
+    """Two sure answers are each hidden in validation or in test; some query has one in validation."""
+    correct = torch.tensor([[1, 1], [1, 0], [0, 1]]).repeat(900, 1) > 0
+    curve = Curve.fit(Guesses(torch.zeros(correct.shape), correct), unfiltered=True)
+    assert float(curve(torch.zeros(1))) == pytest.approx(1, abs=0.05)

@@ -9,6 +9,10 @@ import pytest
 import torch
 from support import QUICK, write_triples
 
+from kgrctl.errors import UserError, within_memory
+from kgrctl.request import resolve
+from kgrctl.stage import find_stage
+
 TRAIN = f"train-mokgr {QUICK} --data"
 
 
@@ -117,3 +121,31 @@ def test_shell_completion(cli, typed, offered):
     asked = {"COMP_WORDS": f"kgrctl {typed}", "COMP_CWORD": str(len(typed.split()))}
     out, _ = cli.spawn("", env=asked | {"_KGRCTL_COMPLETE": "complete_bash"}).communicate()
     assert out.split() == [offered]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("train-mokgr --lr 1e300", "--lr"),
+        ("train-mokgr --epochs 1e300", "--epochs"),
+        ("train-mokgr --batch-size 99999999999999999999", "--batch-size"),
+        ("pretrain-gnn --width 100000000", "--width"),
+        ("predict --missing --encoding rot13", "not a text encoding"),
+        ("predict --missing --encoding hex", "not a text encoding"),
+    ],
+)
+def test_absurd_values(cli, kin, command, cause):
+    assert cause in cli.fails(command, "--data", kin)
+
+
+def test_a_refused_allocation_is_a_message():
+    with pytest.raises(UserError, match="Out of memory"), within_memory():
+        torch.empty(2**60, dtype=torch.int8)
+
+
+def test_only_the_chosen_devices_preset_counts():
+    stage, facts = find_stage("train-mokgr"), {"benchmark": "wn18rr"}
+    configs = resolve(stage, {"min_length": 7}, facts)
+    assert (configs["cuda"].min_length, type(configs["cpu"])) == (7, UserError)
+    with pytest.raises(UserError, match="--max-length"):
+        resolve(stage, {"min_length": 7, "gpus": 0}, facts)

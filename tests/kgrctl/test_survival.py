@@ -53,6 +53,7 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(cli, kin, tmp_p
     assert "Traceback" not in log
     assert ("resumes from here" in log) == (stop != signal.SIGKILL)
     assert [entry["stage"] for entry in cli("ls")["artifacts"]] == ["prep"]
+    cli("prep --force", kin)  # other work leaves the checkpoint alone
     _, log = cli.spawn(command, kin, env=THREADS).communicate()
     assert "Resuming after" in log
     assert weights_of(cli(command, kin)) == weights_of(unbroken)
@@ -82,7 +83,54 @@ def test_a_write_that_was_killed_is_never_taken_for_a_result(cli, kin):
     assert cli.spawn(command, env={"PYTHONPATH": str(Path.cwd())}).wait() == -9
     assert list(cli.workspace.glob("tmp/*/weights.h5"))
     assert "no model" in cli.fails("eval --data kin --model mokgr")
+    cli("prep --force", kin)
+    assert not list(cli.workspace.glob("tmp/*/weights.h5"))
     assert not cli(command)["cached"]
+
+
+@pytest.fixture
+def training(cli, kin):
+    """A run that has written a checkpoint, and would go on for long."""
+    process = cli.spawn(f"{TRAIN} {kin} --epochs 100 --validations 200 --patience 200")
+    wait_for(lambda: any(cli.workspace.glob("tmp/[!.]*.h5")), process)
+    yield process
+    process.kill()
+    process.communicate()
+
+
+def test_a_dataset_cannot_be_removed_while_it_is_trained_on(cli, training):
+    assert "A running command is using" in cli.invoke("rm kin").stderr
+    cli("rm --unfinished")
+    assert list(cli.workspace.glob("tmp/*.h5"))
+    training.kill()
+    training.wait()
+    cli("rm kin")
+    assert not list(cli.workspace.glob("tmp/*"))
+
+
+def test_a_damaged_checkpoint_is_refused_and_can_be_dropped(cli, training):
+    training.kill()
+    training.wait()
+    (path,) = cli.workspace.glob("tmp/[!.]*.h5")
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(4096))
+    again = cli.invoke(f"{TRAIN} kin --epochs 100 --validations 200 --patience 200")
+    assert (again.exit_code, "is damaged" in again.stderr) == (2, True)
+    assert "rm --unfinished" in cli.text("ls")
+    cli("rm --unfinished")
+    assert not list(cli.workspace.glob("tmp/*"))
+
+
+def test_rm_frees_space_on_a_full_disk(trained):
+    def no_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    path = Path(trained("show second")["path"])
+    process = trained.spawn("rm second", preexec_fn=no_room)
+    assert (process.communicate()[1], process.returncode, path.exists()) == ("", 0, False)
+    assert "no model" in trained.fails("eval --data kin --model second")
 
 
 def test_two_identical_commands_compute_once(cli, kin):

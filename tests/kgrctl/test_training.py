@@ -45,7 +45,7 @@ class Scripted(Task):
 
 
 def train(task, folder, **options):
-    config = TrainingConfig(batch_size=10, **options)
+    config = TrainingConfig(batch_size=10, fallback=False, **options)
     job = Job(config, {}, folder, folder / "checkpoint", Runtime.choose(0, "torch"))
     return fit(job, DATASET, lambda: task)
 
@@ -74,11 +74,11 @@ def test_a_plateau_stops_the_run_early(tmp_path, cooldown, last):
     assert (len(task.seen), kept_step(tmp_path)) == (10 * last, 10)
 
 
-def test_the_time_budget_includes_validation(tmp_path, monkeypatch):
+def test_the_time_budget_includes_validation_and_calibration(tmp_path, monkeypatch):
     task = Scripted(lambda step: 0)
     monkeypatch.setattr(loop, "clock", lambda: task.now)
     results = train(task, tmp_path, epochs=1000, max_minutes=5, patience=99)
-    assert 285 < results["seconds"] <= task.now <= 300
+    assert 210 < results["seconds"] < task.now <= 300
     assert results["train_queries_per_s"] == 10
 
 

@@ -30,8 +30,8 @@ def test_weights_follow_skill_and_relations_get_their_own_only_where_that_helps(
 
 @given(st.lists(st.sampled_from([-1e4, -7.0, -1.5, 0.0, 60.0]), min_size=1, max_size=6))
 def test_an_opinion_keeps_the_order_and_vetoes_nothing(values):
-    scores, query = torch.tensor([values]), torch.tensor([0])
-    found = opinion(lambda *_: scores.clone(), query, query)
+    scores = torch.tensor([values])
+    found = opinion(scores.clone())
     assert torch.equal(found > found.T, scores > scores.T)
     assert found.isfinite().all()
     assert found.max() - found.min() < 100

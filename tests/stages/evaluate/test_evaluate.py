@@ -29,7 +29,7 @@ def test_the_figures_follow_from_the_ranks_that_are_written(cli, kin):
 
 def test_validation_in_training_is_the_same_evaluator(cli, kin):
     trained = cli(f"train-mokgr {QUICK} --data", kin)
-    assert cli(EVAL, "--split", "valid")["mrr"] == pytest.approx(trained["valid_mrr"])
+    assert cli(EVAL, "--split", "valid", "--no-filter-test")["mrr"] == pytest.approx(trained["valid_mrr"])
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
@@ -66,7 +66,7 @@ def test_an_inductive_dataset_is_tested_on_its_second_graph(cli, kin, tmp_path):
 def test_the_baseline_counts_each_relations_answers():
     counts = AnswerCounts(dataset_of([[0, 0, 2], [1, 0, 2], [0, 0, 1], [2, 1, 0]]))
     scores = counts(torch.tensor([1, 1, 0]), torch.tensor([0, 2, 1]))
-    assert scores.tolist() == [[0, 1, 2], [2, 1, 0], [1, 0, 0]]
+    assert (scores.expm1() / 10).round().tolist() == [[0, 1, 2], [2, 1, 0], [1, 0, 0]]
 
 
 @pytest.mark.usefixtures("mirror")

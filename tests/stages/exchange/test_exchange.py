@@ -1,6 +1,6 @@
 import json
 from pathlib import Path
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import polars as pl
 import pytest
@@ -8,6 +8,7 @@ import torch
 from support import QUICK, Cli, write_triples
 
 import kgrctl
+from kgrctl.scoring import load_own_scorer
 from kgrctl_stages.demo import family_tree
 
 ASK = "--head man-1 --relation father_of --include-known --explain"
@@ -63,6 +64,27 @@ def test_damaged_and_foreign_files_leave_nothing(trained, other, tmp_path):
     assert not list(tmp_path.rglob("escaped"))
 
 
+def test_an_import_mends_a_damaged_model(trained):
+    trained("export model mokgr good.zip")
+    Path(trained("show mokgr")["path"], "weights.h5").write_bytes(b"")
+    trained("import good.zip")
+    assert trained("eval --data kin --model mokgr")["mrr"] > 0
+
+
+def test_an_index_that_expands_is_not_read(other):
+    with ZipFile("big.zip", "w", ZIP_DEFLATED) as big:
+        big.writestr("kgrctl.json", " " * 2**25)
+    assert "damaged" in other.fails("import big.zip")
+
+
+def test_labels_that_came_after_training_travel_too(cli, other, kin):
+    cli(f"train-mokgr {QUICK} --data", kin)
+    cli("prep", kin, "--labels", write_triples(Path("names.tsv"), [("man-1", "Adam")]))
+    cli("export model mokgr model.zip")
+    other("import model.zip")
+    assert other("predict --data kin --head Adam --relation father_of")["answers"]
+
+
 @pytest.mark.parametrize("model", ["mokgr", "gnn", "rl"])
 def test_embeddings(trained, model):
     for name in ("e.parquet", "e.tsv"):
@@ -74,7 +96,8 @@ def test_embeddings(trained, model):
     entities = table.filter(kind="entity")
     assert entities["name"].to_list() == loaded.entities.names.to_list()
     assert table.filter(kind="inverse")["name"].to_list() == loaded.relations.names.to_list()
-    expected = loaded.engine.scorer.embeddings()[0].detach().float()
+    scorer = load_own_scorer(loaded.artifact, loaded.dataset, loaded.runtime)
+    expected = scorer.embeddings()[0].detach().float()
     torch.testing.assert_close(torch.tensor(entities["vector"].to_list()), expected)
     text = pl.read_csv("e.tsv", separator="\t")["vector"][0]
     assert list(map(float, text.split(", "))) == pytest.approx(expected[0].tolist())

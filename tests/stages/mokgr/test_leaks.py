@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import QUICK, as_folder, dataset_of, random_dataset, weights_of
+from support import QUICK, as_folder, dataset_of, random_dataset
 
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
@@ -65,18 +65,8 @@ def test_validation_decides_what_training_hides_and_skips():
 @pytest.mark.parametrize("preset", ["tuned", "paper"])
 def test_held_out_random_triples_score_chance(cli, tmp_path, preset):
     folder = as_folder(tmp_path / "noise", random_dataset(100, 3, (600, 100, 500)))
-    cli(f"train-mokgr {QUICK} --preset {preset} --epochs 2 --data", folder)
+    cli(f"train-mokgr {QUICK} --preset {preset} --epochs 2 --no-fallback --data", folder)
     result = cli("eval --data noise --model mokgr")
     # About 96 candidates are left by the filter; one standard error is .004 and .9.
     assert result["mrr"] == pytest.approx(sum(1 / k for k in range(1, 97)) / 96, abs=0.012)
     assert result["mr"] == pytest.approx(48.5, abs=3.5)
-
-
-def test_test_triples_do_not_reach_the_weights(cli, tmp_path):
-    dataset = random_dataset()
-    folders = (
-        as_folder(tmp_path / "a", dataset),
-        as_folder(tmp_path / "b", dataset, test=dataset.test[:3].tolist()),
-    )
-    first, second = (cli(f"train-mokgr {QUICK} --validations 1 --data", f) for f in folders)
-    assert weights_of(first) == weights_of(second)

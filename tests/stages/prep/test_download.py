@@ -1,15 +1,18 @@
 """The registry, and downloads from a local HTTP server."""
 
+import gzip
 import hashlib
 import io
 import json
 import tarfile
 import threading
+import tomllib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support import ROOT, SHARED
 
+from kgrctl_stages.prep import download
 from kgrctl_stages.prep.registry import published
 
 FILES = {
@@ -23,7 +26,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.server.files.get(self.path.rpartition("/")[2])
         self.server.asked.append(self.path)
-        self.send_response(404 if body is None else 200)
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        self.send_response(404 if body is None else status)
+        if body and body.startswith(b"\x1f\x8b"):
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(body or b"")))
         self.end_headers()
         self.wfile.write((body or b"")[: self.server.cut])
@@ -38,6 +44,8 @@ def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.files, server.asked, server.cut = dict(FILES), [], None
+        server.statuses = []
+        monkeypatch.setattr(download, "PAUSES", (0, 0))
         files = [
             {"name": name, "split": name[:-4], "url": f"{server.url}/public/{name}"}
             | {"sha256": hashlib.sha256(body).hexdigest()}
@@ -81,6 +89,27 @@ def test_an_archive_is_unpacked(cli, server):
     assert cli("prep toy")["train"] == 2
 
 
+def test_a_busy_server_is_asked_again_and_finished_files_are_kept(cli, server):
+    server.statuses = [429, 200, 503, 503, 503]
+    assert "valid.txt: HTTP 503" in cli.invoke("prep toy").stderr
+    assert cli("prep toy")["train"] == 2
+    assert server.asked.count("/public/train.txt") == 2
+    assert not list(cli.workspace.glob("tmp/*"))
+
+
+@pytest.mark.parametrize("name", ["train.txt.gz", "train.txt"])
+def test_gzip_as_the_encoding_of_the_transfer(cli, server, name):
+    server.files[name] = packed = gzip.compress(FILES["train.txt"])
+    content = packed if name.endswith("gz") else FILES["train.txt"]
+    file = {
+        "name": name,
+        "url": f"{server.url}/{name}",
+        "sha256": hashlib.sha256(content).hexdigest(),
+    }
+    published()["toy"]["files"][0] |= file
+    assert cli("prep toy")["train"] == 2
+
+
 def test_a_missing_file(cli, server):
     del server.files["test.txt"]
     assert f"{server.url}/public/test.txt: HTTP 404" in cli.fails("prep toy")
@@ -117,7 +146,8 @@ def test_a_mirror_folder_without_the_file(cli, tmp_path):
 
 
 def test_the_top_level_registry_is_the_shipped_one():
-    assert (ROOT / "datasets.toml").samefile(ROOT / "stages" / "prep" / "datasets.toml")
+    assert not (ROOT / "datasets.toml").is_symlink()
+    assert tomllib.loads((ROOT / "datasets.toml").read_text()) == published()
 
 
 @pytest.mark.usefixtures("mirror")

@@ -97,3 +97,10 @@ def test_choices():
     found = space(find_stage("train-mokgr"), ["update", "profiles", "pruners=score|score,semantic"])
     expected = [("residual", "gru"), (False, True), ("score", "score,semantic")]
     assert [each.choices for each in found.values()] == expected
+
+
+def test_half_a_last_line_in_the_journal_is_dropped(cli, kin):
+    first = cli(f"{SWEEP} --trials 1")
+    with next(cli.workspace.glob("sweeps/*.jsonl")).open("a") as journal:
+        journal.write('{"op_code":4,"work')
+    assert cli(f"{SWEEP} --trials 2")["trials"][:-1] == first["trials"]
