@@ -44,6 +44,10 @@ class Gaps:
     def __init__(self, facts: NDArray, entities: int, incomplete: NDArray) -> None:
         self.entities, self.kinds, self.incomplete = entities, len(incomplete), incomplete
         head, relation, tail = facts.T
+        loops, sizes = (
+            np.bincount(r, minlength=self.kinds // 2) for r in (relation[head == tail], relation)
+        )
+        self.reflexive = np.tile((loops + 0.01) / (sizes + 1), 2)  # the share with head = tail
         keys = np.concatenate(
             [head * self.kinds + relation, tail * self.kinds + relation + self.kinds // 2]
         )
@@ -148,16 +152,23 @@ class Gaps:
         queries, weight = queries[wanted], weight[wanted]
         chunks = np.array_split(queries, len(queries) // CHUNK + 1)
         worth = weight * np.concatenate([self.need(chunk) for chunk in chunks]).clip(max=4) ** 0.75
-        chosen, factor = priority_sample(worth, size)
+        chosen, factor = spread_sample(worth, queries % self.kinds, size)
         return queries[chosen], weight[chosen] * factor
 
 
-def priority_sample(worth: NDArray, size: int) -> tuple[NDArray, NDArray]:
-    """Places drawn in proportion to their worth, and one over each one's chance of that."""
-    priority = worth / (1 - np.random.default_rng(1).random(len(worth)))
-    order = np.argsort(-priority, kind="stable")
-    threshold = priority[order[size]] if size < len(order) else 0
-    return order[:size], np.maximum(1, threshold / worth[order[:size]])
+def spread_sample(worth: NDArray, stratum: NDArray, size: int) -> tuple[NDArray, NDArray]:
+    """About `size` places drawn in proportion to their worth, and one over each one's chance.
+
+    They are evenly spaced within each stratum, in order of worth, so that chance matters little.
+    """
+    chance = np.ones(len(worth))
+    if size < len(worth):
+        scale = size / worth.sum()
+        for _ in range(20):  # what the sure places cannot take goes to the others
+            scale *= size / (chance := np.minimum(scale * worth, 1)).sum()
+    order = np.lexsort((worth, stratum))
+    chosen = order[np.diff(np.floor(chance[order].cumsum() + 0.5), prepend=0) > 0]
+    return chosen, 1 / chance[chosen]
 
 
 def _bin(answers: NDArray) -> NDArray:

@@ -23,11 +23,12 @@ from torch import Tensor
 from ..graph import invert
 from .calibration import CANDIDATES, Curve, Guesses
 from .engine import Engine, Found
-from .gaps import MISSING_PER_VALID, Gaps, incompleteness, priority_sample
+from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample
 
 ANSWERS = 20  # of each query, to fit on
 MOST_QUERIES = 4000  # without a validation answer
 HIDDEN, PENALTY, STEPS = 8, 4.0, 80
+NO_ROOM = 0.002  # with less room than this, a fact is more likely false than true
 CERTAIN = 0.99  # no sample of validation triples can support more
 
 
@@ -55,15 +56,21 @@ def _chance(logits: Tensor) -> Tensor:
 
 
 def _features(gaps: Gaps, triples: Tensor, found: Found) -> Tensor:
-    """[M, 10]. The first two sum to the log of need times share. A known fact does not count."""
+    """The logs of the share, the need and the room for the fact; then others. A known fact does
+    not count. There is no room if either end lacks nothing, or for an entity's own sister."""
     (subject, relation, answer), hidden = triples.T.cpu().numpy(), found.known.long().numpy()
     queries = subject * gaps.kinds + relation
     back = answer * gaps.kinds + (relation + gaps.kinds // 2) % gaps.kinds
     counts = gaps.degree[subject], gaps.degree[answer], gaps.count(queries), gaps.count(back)
+    need, other_need = gaps.need(queries, hidden), gaps.need(back, hidden)
+    room = np.minimum(need, other_need).clip(
+        max=np.where(subject == answer, gaps.reflexive[relation], 1)
+    )
     columns = [
         F.logsigmoid(found.odds).clamp(min=-30).numpy(),
-        np.log(gaps.need(queries, hidden)),
-        np.log(gaps.need(back, hidden)),
+        np.log(need),
+        np.log(room),
+        np.log(other_need),
         np.log(gaps.incomplete[relation]),
         found.odds.clamp(min=-30).numpy(),
         found.lift.clamp(-30, 50).numpy(),
@@ -75,7 +82,9 @@ def _features(gaps: Gaps, triples: Tensor, found: Found) -> Tensor:
 def _one_end(w: dict[str, Tensor], features: Tensor) -> Tensor:
     x = (features - w["centre"]) / w["spread"]
     bend = torch.tanh(x @ w["inner"] + w["inner_bias"]) @ w["outer"]
-    return features[:, 0] + features[:, 1] + x @ w["linear"] + bend + w["bias"]
+    logits = features[:, 0] + features[:, 1] + x @ w["linear"] + bend + w["bias"]
+    # Without this ceiling on the odds, a fit could not rule out what its sample never showed.
+    return -torch.logaddexp(-logits, -2 * (features[:, 2] - math.log(NO_ROOM)))
 
 
 def _both_ends(w: dict[str, Tensor], logits_2M: Tensor) -> Tensor:
@@ -96,7 +105,7 @@ def fit(engine: Engine, sample: int) -> Curve:
     lacking, sizes = np.unique(keys, return_counts=True)
     asked = np.unique(keys[:sample])
     passed_over = (1 - min(sample / len(keys), 1)) ** sizes[lacking.searchsorted(asked)]
-    others, stands_for = gaps.sample(min(sample // 2, MOST_QUERIES), lacking)
+    others, stands_for = gaps.sample(min(sample // 2 + 1, MOST_QUERIES), lacking)
     subject, relation = map(torch.from_numpy, np.divmod(np.append(asked, others), gaps.kinds))
     found = engine.best(subject, relation, ANSWERS)
     triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
@@ -105,7 +114,9 @@ def fit(engine: Engine, sample: int) -> Curve:
 
     weights = _fit_one_end(features := _features(gaps, triples, found), true, weight)
     forward = _one_end(weights, features)
-    rows, weight = _draw(forward.sigmoid(), weight, min(sample, 2 * MOST_QUERIES) // 4)
+    worth = (weight * forward.sigmoid().clamp(min=1e-9)).double().numpy()
+    drawn = spread_sample(worth, true.numpy(), max(min(sample // 4, MOST_QUERIES // 2), 1))
+    rows, factor = map(torch.from_numpy, drawn)
     back = triples[rows].flip(1)
     back[:, 1] = invert(back[:, 1], dataset.relations)
     backward = _one_end(weights, _features(gaps, back, engine.judge(back)))
@@ -114,7 +125,7 @@ def fit(engine: Engine, sample: int) -> Curve:
         {"joint": torch.zeros(3), "joint_bias": torch.zeros(())},
         lambda w: _both_ends(w, both),
         true[rows],
-        weight,
+        weight[rows] * factor.float(),
     )
     curve = Curve.fit(_guesses(found, true, len(asked)), unfiltered=True)
     return curve._replace(likelihood={name: tensor.numpy() for name, tensor in weights.items()})
@@ -141,12 +152,6 @@ def _fit_one_end(features: Tensor, true: Tensor, weight: Tensor) -> dict[str, Te
         "outer": 0.1 * torch.randn(HIDDEN, generator=draw),
     }
     return scale | _minimise(start, lambda w: _one_end(w | scale, features), true, weight)
-
-
-def _draw(chance: Tensor, weight: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Some rows, the likelier more often, and what each then stands for."""
-    rows, factor = priority_sample((weight * chance.clamp(min=1e-9)).numpy(), max(size, 1))
-    return torch.from_numpy(rows), weight[rows] * torch.from_numpy(factor).float()
 
 
 @torch.enable_grad()

@@ -196,7 +196,7 @@ class _Run:
         if not state.sample:
             affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
             state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
-            fewest = min(max(2**25 // self.dataset.entities, 64), 400)
+            fewest = min(max(2**24 // len(self.dataset.train), 64), 2000)  # small graphs are cheap
             state.calibration_sample = min(max(2 * affordable, fewest), CALIBRATION_SAMPLE)
         start = clock()
         self.update.swap_mean()
@@ -220,7 +220,9 @@ class _Run:
     def calibration_time(self, validation_seconds: float) -> float:
         """The seconds to set aside for it. It never takes most of the budget from training."""
         size, dataset = self.state.calibration_sample, self.dataset
-        queries = min(size, len(self.valid)) + min(0.75 * size, 4 * dataset.entities * dataset.relations)
+        queries = min(size, len(self.valid)) + min(
+            0.75 * size, 4 * dataset.entities * dataset.relations
+        )
         expected = 1.3 * validation_seconds * queries / self.state.sample
         return min(expected, CALIBRATION_SHARE * 60 * (self.config.max_minutes or 0))
 

@@ -67,7 +67,9 @@ def test_several_devices_start_their_own_processes(cli, kin, tmp_path, monkeypat
 
 
 def test_a_dead_rank_ends_the_run_with_an_error(cli, kin):
-    pretend = "from kgrctl.runtime import Runtime as R; R.processes = property(lambda _: 2, lambda *_: 0)"
+    pretend = (
+        "from kgrctl.runtime import Runtime as R; R.processes = property(lambda _: 2, lambda *_: 0)"
+    )
     Path("sitecustomize.py").write_text(pretend)
     command = f"train-mokgr {QUICK} --epochs 9999 --validations 9999 --patience 9999 --data"
     leader = cli.spawn(command, kin, env=LOCAL | {"PYTHONPATH": str(Path.cwd())})

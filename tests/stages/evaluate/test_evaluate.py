@@ -29,7 +29,9 @@ def test_the_figures_follow_from_the_ranks_that_are_written(cli, kin):
 
 def test_validation_in_training_is_the_same_evaluator(cli, kin):
     trained = cli(f"train-mokgr {QUICK} --data", kin)
-    assert cli(EVAL, "--split", "valid", "--no-filter-test")["mrr"] == pytest.approx(trained["valid_mrr"])
+    assert cli(EVAL, "--split", "valid", "--no-filter-test")["mrr"] == pytest.approx(
+        trained["valid_mrr"]
+    )
 
 
 @pytest.mark.parametrize("preset", ["tuned", "paper"])

@@ -43,9 +43,9 @@ def test_the_history_follows_the_experts(cli, kin):
 
 def test_the_stop_threshold_is_never_worse_on_validation_than_not_stopping(cli, kin):
     tuned = cli(f"{TRAIN} --preset paper --data", kin)
-    assert cli("eval --data kin --model mokgr --split valid --no-filter-test")["mrr"] == pytest.approx(
-        tuned["valid_mrr"]
-    )
+    assert cli("eval --data kin --model mokgr --split valid --no-filter-test")[
+        "mrr"
+    ] == pytest.approx(tuned["valid_mrr"])
     assert (
         tuned["valid_mrr"]
         >= cli(f"{TRAIN} --preset paper --stop-threshold 1e30 --data kin")["valid_mrr"]

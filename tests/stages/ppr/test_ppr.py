@@ -73,7 +73,10 @@ def test_mokgr_stays_within_each_subjects_subgraph(cli, sparse):
     cli("ppr --data sparse --coverage 0.1")
     trained = cli(f"train-mokgr {QUICK} --data sparse --subgraphs --no-profiles")
     model = kgrctl.Workspace(cli.workspace).open(trained["id"])
-    scorer, subject = load_own_scorer(model, sparse, Runtime.choose(0)), torch.arange(sparse.entities)
+    scorer, subject = (
+        load_own_scorer(model, sparse, Runtime.choose(0)),
+        torch.arange(sparse.entities),
+    )
     reached = scorer(subject, 0 * subject) != 0
     assert not (reached & ~scorer.world.subgraphs(subject)).fill_diagonal_(False).any()
     assert reached.sum(1).max() == trained["upstream"]["ppr"]["subgraph"]

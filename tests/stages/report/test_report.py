@@ -69,7 +69,12 @@ def test_it_never_trains_and_replaces_only_its_own_page(trained, kin):
 
 def test_labels_added_later_keep_the_models_and_name_the_relations(trained):
     facts = write_triples(Path("again/kin.tsv"), family_tree(couples=6, generations=3))
-    trained("prep", facts, "--labels", write_triples(Path("labels.tsv"), [("wife_of", "wed to")]))
+    trained(
+        "prep --name kin",
+        facts,
+        "--labels",
+        write_triples(Path("labels.tsv"), [("wife_of", "wed to")]),
+    )
     found = trained("report --data kin --explained 0")
     assert len(found["models"]) == 5
     assert "wed to" in pl.read_csv(found["tables"]["relations"])["relation"]
