@@ -65,8 +65,8 @@ lrgcn-table-3 datasets="wd-singer nell23k" *options:
 lrgcn-table-4 datasets="fb15k237@0.1 wd-singer nell23k" *options:
     for data in {{ datasets }}; do \
         kgrctl pretrain-gnn --data $data {{ options }}; \
-        kgrctl pretrain-rl --data $data {{ options }}; \
-        kgrctl pretrain-rl --data $data --no-rule-weights --name unweighted {{ options }}; \
+        kgrctl pretrain-rl --data $data --no-fallback {{ options }}; \
+        kgrctl pretrain-rl --data $data --no-fallback --no-rule-weights --name unweighted {{ options }}; \
         kgrctl eval --data $data --model rl --against unweighted; \
     done
 

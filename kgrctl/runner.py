@@ -137,17 +137,18 @@ class Runner:
         given = given | source.options
         configs = resolve(stage, given, {})
         artifact, cached = self._obtain(stage, configs, {}, name or source.name, force, source)
-        if not name and (name := name_for(self.workspace, source, artifact)) != source.name:
-            logger.info("{} names another source's dataset, so this is {}", source.name, name)
+        chosen = name or name_for(self.workspace, source, artifact)
+        if not name and chosen != source.name:
+            logger.info("{} names another source's dataset, so this is {}", source.name, chosen)
 
         def remember(names: Names) -> None:
-            if update or not names.dataset(name):
-                self.workspace.name_dataset(names, name, artifact)
+            if update or not names.dataset(chosen):
+                self.workspace.name_dataset(names, chosen, artifact)
                 if source.paths:
-                    names.prepared_from(source.origin, name, json.loads(json.dumps(given)))
+                    names.prepared_from(source.origin, chosen, json.loads(json.dumps(given)))
 
         self.workspace.rename(remember)
-        return Result(name, artifact, cached)
+        return Result(chosen, artifact, cached)
 
     def stage(
         self,

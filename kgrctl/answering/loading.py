@@ -11,7 +11,7 @@ from ..references import Data, Unprepared, check_exists, find_dataset, find_inpu
 from ..runner import Runner
 from ..runtime import Runtime
 from ..stage import Input, graphs_of
-from ..store import Workspace
+from ..store import Artifact, Workspace
 from .model import Model
 
 MODEL = Input("model", "", portable=True)

@@ -136,7 +136,7 @@ class Model:
         paths: int,
         likelihoods: bool,
     ) -> pl.DataFrame:
-        """`predict_many`. Likelihoods take counts over the whole graph, so one query does without."""
+        """`predict_many`. Likelihoods take counts of the whole graph, so one query has none."""
         top, paths = _count("top", top), _count("paths", paths)
         head, name, tail = _columns(queries)
         if (wrong := head.is_null() == tail.is_null()).any():

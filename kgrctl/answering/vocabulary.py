@@ -17,7 +17,7 @@ _AMBIGUOUS = -1
 
 
 class Vocabulary:
-    """A name always means itself. Any other text may be one name's label, or else its local name."""
+    """A name always means itself. Any other text may be one name's label or local name."""
 
     def __init__(self, table: pl.DataFrame, what: str) -> None:
         self.names, self.labels, self.what = table["name"], table["label"], what

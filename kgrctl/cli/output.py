@@ -60,10 +60,10 @@ def describe(results: Mapping[str, Any]) -> str:
     for key, value in results.items():
         if key in scored or key == "read_as" or (key in METRICS and "mrr" in results):
             continue
-        if key == "attributes":
-            rows += [row for row in value.items() if row[1]]
+        if key in ("profile", "protocol", "attributes") and isinstance(value, Mapping):
+            rows += [(k, _few(v)) for k, v in value.items() if v or key != "attributes"]
         else:
-            rows += value.items() if key in ("profile", "protocol") else [(key, _few(value))]
+            rows.append((key, _few(value)))
     metrics = [[name, *(found[key] for key in METRICS)] for name, found in scored.items()]
     parts = _reading(results.get("read_as")), metrics and [["", *METRICS], *metrics], rows
     return "\n\n".join(table(part) for part in parts if part)

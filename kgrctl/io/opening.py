@@ -92,7 +92,7 @@ def open_table(
 def _convert(path: Path, kind: str, config: ReadingConfig, folder: str) -> list[dict[str, Any]]:
     import psutil
 
-    limit = min(PARSER_MEMORY + Meter(path).limit, 0.9 * free_memory())
+    limit = min(PARSER_MEMORY + Meter(path).limit(), 0.9 * free_memory())
     order = json.dumps([kind, str(path), config.encoding, config.skip_bad_lines, folder])
     # -P keeps a script in the user's folder from being imported in place of a library.
     line = [sys.executable, "-P", "-m", f"{__package__}.formats", order]
@@ -110,7 +110,7 @@ def _convert(path: Path, kind: str, config: ReadingConfig, folder: str) -> list[
     try:
         outcome = json.loads(Path(folder, "outcome.json").read_bytes())
     except (OSError, ValueError):
-        problem = "its parser crashed. Is it damaged, or nested thousands of levels deep?"
+        problem = "its parser crashed. Is it damaged, vast, or nested thousands of levels deep?"
         raise UserError(f"Cannot read {path}: {problem}") from None
     if "error" in outcome:
         raise UserError(outcome["error"])

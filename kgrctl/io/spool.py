@@ -66,7 +66,7 @@ class Spool:
 
     def _checked(self, text: pl.Series) -> pl.Series:
         sizes = text.str.len_bytes().cast(pl.Int64)
-        self.meter.add(int(sizes.sum()) + len(text))
+        self.meter.add(int(sizes.sum()) + 16 * len(sizes.drop_nulls()) + len(text))
         if (sizes > LONGEST_LINE).any():
             raise UserError(f"{self.path} has a cell of more than {LONGEST_LINE:,} characters.")
         unusual = text.filter(text.str.contains(r"[^\x01-\x7f]")).unique()

@@ -11,15 +11,15 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from ..errors import UserError
 
-# Graphs compress up to about fiftyfold. Any file may expand to the allowance.
-EXPANSION, ALLOWANCE = 200, 2**26
+# Graphs compress up to about fiftyfold. Any file may expand by the allowance besides.
+EXPANSION, ALLOWANCE = 200, 2**25
 MOST_MEMBERS = 10_000
 _OPEN: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # zipfile raises RuntimeError for a password, and NotImplementedError for an unknown method.
@@ -32,15 +32,18 @@ class Meter:
 
     def __init__(self, path: Path, slack: int = 1) -> None:
         with readable(path):
-            self.limit = slack * max(ALLOWANCE, EXPANSION * path.stat().st_size)
-        self.path, self.count = path, 0
+            self.path, self.size, self.slack, self.count = path, path.stat().st_size, slack, 0
 
-    def add(self, size: int) -> None:
+    def limit(self, consumed: int | None = None) -> int:
+        """What may come out of so much of the file, or of all of it."""
+        return self.slack * (ALLOWANCE + EXPANSION * (consumed or self.size))
+
+    def add(self, size: int, consumed: int | None = None) -> None:
         self.count += size
-        if self.count > self.limit:
+        if self.count > self.limit(consumed):
             raise UserError(
-                f"{self.path} expands to more than {self.limit / 1e6:,.0f} MB, far more than a "
-                "graph of its size would. If that is right, save it as uncompressed text."
+                f"{self.path} expands to more than {self.slack * EXPANSION} times its size, which "
+                "no real graph does. If it is right, save it as uncompressed text."
             )
 
 
@@ -56,8 +59,8 @@ def readable(path: Path) -> Iterator[None]:
 
 
 class Metered(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], meter: Meter) -> None:
-        self.stream, self.meter = stream, meter
+    def __init__(self, stream: IO[bytes], file: IO[bytes], meter: Meter) -> None:
+        self.stream, self.file, self.meter = stream, file, meter
 
     def readable(self) -> bool:
         return True
@@ -65,7 +68,7 @@ class Metered(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         with readable(self.meter.path):
             content = self.stream.read(len(buffer))
-        self.meter.add(len(content))
+        self.meter.add(len(content), self.file.tell())
         buffer[: len(content)] = content
         return len(content)
 
@@ -73,9 +76,9 @@ class Metered(io.RawIOBase):
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     with readable(path):
-        stream = _OPEN.get(path.suffix.lower(), open)(path, "rb")
-    with stream:
-        yield io.BufferedReader(Metered(stream, Meter(path)), 2**20)
+        file = path.open("rb")
+    with file, _OPEN.get(path.suffix.lower(), nullcontext)(file) as stream:
+        yield io.BufferedReader(Metered(stream, file, Meter(path)), 2**20)
 
 
 def unpack(archive: Path, folder: Path, wanted: Callable[[str], bool]) -> dict[str, Path]:

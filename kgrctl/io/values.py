@@ -19,7 +19,7 @@ _NOTATIONS = (
 
 
 def seconds(text: pl.Series) -> pl.Series:
-    """ISO dates and times, or dates with a month's name, as seconds since 1970 in UTC; else null."""
+    """ISO times, or dates with a month's name, as seconds since 1970 in UTC; otherwise null."""
     distinct = text.drop_nulls().unique()
     written = distinct.str.replace_all(",", "")
     spelt = (written.str.to_date(form, strict=False).cast(pl.String) for form in _MONTH_NAMES)

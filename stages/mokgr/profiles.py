@@ -1,7 +1,8 @@
 """Relation profiles: what the counts of an entity's edges say about it.
 
 Entities with equal counts share one profile, so the network runs on the U distinct ones. A
-query that hides edges, as in training, adds two more: its subject's and its answer's, less the hidden edges.
+query that hides edges, as in training, adds two more: its subject's and its answer's, less
+the hidden edges.
 """
 
 from __future__ import annotations

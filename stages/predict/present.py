@@ -22,8 +22,8 @@ from . import Request
 
 GRAPHS = {"all": "every known fact, held-out ones included", "train": "the training graph alone"}
 MEANINGS = {
-    "likelihood": "the chance that the fact is true, if the graph lacks twice as many facts of each "
-    "relation as its validation split holds",
+    "likelihood": "the chance that the fact is true, if the graph lacks twice as many facts of "
+    "each relation as its validation split holds",
     "probability": "the chance of being a missing answer, given that the query has one",
 }
 UNLIKELY = 0.1  # if no missing fact is likelier, the output says so
@@ -63,9 +63,9 @@ def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
     if weight := results.get("counting_weight"):
         how = "come from counting alone" if weight == COUNTS_ALONE else "lean on counting"
         yield (
-            f"After {results['epochs']:.3g} epochs it validated at MRR {results['unaided_mrr']:.3f} "
-            f"and counting at {results['baseline_mrr']:.3f}, so these answers {how}. "
-            "Train for longer."
+            f"After {results['epochs']:.3g} epochs it validated at MRR "
+            f"{results['unaided_mrr']:.3f} and counting at {results['baseline_mrr']:.3f}, so these "
+            f"answers {how}. Train for longer."
         )
     yield from (
         f"A {key} is {meaning}." for key, meaning in MEANINGS.items() if key in found.columns

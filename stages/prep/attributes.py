@@ -141,5 +141,8 @@ def separate_negatives(rows: pl.DataFrame, facts: pl.DataFrame) -> tuple[pl.Data
 
 def write_frame(path: Path, table: pl.DataFrame) -> None:
     """Rebuilt from plain values, so that the bytes do not depend on how the files were laid out."""
-    columns = [pl.Series(column.name, column.to_list(), column.dtype) for column in table]
-    pl.DataFrame(columns).write_ipc(path, compat_level=pl.CompatLevel.oldest())
+    lists = [name for name, kind in table.schema.items() if kind == pl.List]  # slow from Python
+    flat = table.with_columns(pl.col(lists).list.join("\0"))
+    columns = [pl.Series(column.name, column.to_list(), column.dtype) for column in flat]
+    rebuilt = pl.DataFrame(columns).with_columns(pl.col(lists).str.split("\0"))
+    rebuilt.rechunk().write_ipc(path, compat_level=pl.CompatLevel.oldest())

@@ -1,6 +1,9 @@
 """Latency and throughput of answering on WN18RR, and the faithfulness of explanations."""
 
+import json
 import random
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import cycle
 
@@ -106,3 +109,34 @@ def test_faithfulness(benchmark, record, cli, mirror, stage, options):
     )
     record(**{stage: figures})
     assert figures["fall without the paths"] > 3 * figures["fall without others"]
+
+
+@pytest.mark.parametrize("data", ["wn18rr", "codex-s", SHARED / "folders" / "hetionet-treats"])
+def test_likelihoods_hold(benchmark, record, cli, mirror, data):
+    """For each tenth of what --missing lists: the stated likelihood less the share held out."""
+    name = cli("prep", data)["name"]
+    cli("train-mokgr --data", name)
+    model = opened(cli, data=name)[0]
+    held_out = model.dataset.named(torch.cat([model.dataset.valid, model.dataset.test]))
+    listed = benchmark.pedantic(model.missing, kwargs={"top": 3000}, rounds=1)
+    marked = held_out.with_columns(true=1.0)
+    listed = listed.join(marked, on=held_out.columns, how="left", maintain_order="left")
+    gaps = (listed["likelihood"] - listed["true"].fill_null(0)).to_numpy().reshape(10, -1).mean(1)
+    record(**{name: {f"tenth {i}": gap for i, gap in enumerate(gaps, 1)}})
+    assert abs(gaps).max() <= 0.07
+
+
+@pytest.mark.parametrize("others", [0, 1, 3])
+def test_training_beside_busy_programs(benchmark, record, cli, mirror, others):
+    def rate(environment):
+        command = "train-mokgr --data wn18rr --gpus 0 --max-minutes 0.25 --force --json"
+        out, _ = cli.spawn(command, env=environment).communicate()
+        return json.loads(out)["train_queries_per_s"]
+
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(others)]
+    try:
+        default = benchmark.pedantic(rate, [{}], rounds=1)
+        record(trained={"default": default, "one thread": rate({"OMP_NUM_THREADS": "1"})})
+    finally:
+        for process in busy:
+            process.kill()

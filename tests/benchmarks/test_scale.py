@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from support import SHARED
 
 ENTITIES, RELATIONS, TRIPLES, HELD_OUT = 123_182, 37, 1_079_040, 5000
 LARGEST_DEGREE = 61_044
@@ -73,12 +74,28 @@ def test_yago_sized_graph(benchmark, record, cli, tmp_path, scale):
     record(train=cost | {"queries a second": result["train_queries_per_s"]})
 
 
-def test_a_million_lines_of_csv(benchmark, record, cli, tmp_path):
-    rows = pl.read_csv(
-        generate(tmp_path / "graph", 1) / "train.txt", separator="\t", has_header=False
-    )
+@pytest.mark.parametrize("millions", [1, 10])
+@pytest.mark.parametrize("name", ["facts.tsv", "facts.csv", "facts.parquet"])
+def test_prep_of_one_file(benchmark, record, cli, tmp_path, name, millions):
+    """The CSV has every cell in quotes."""
+    folder = generate(tmp_path / "graph", millions)
+    rows = pl.read_csv(folder / "train.txt", separator="\t", has_header=False)[: millions * 10**6]
     rows.columns = ["subject", "predicate", "object"]
-    rows[:1_000_000].write_csv(tmp_path / "facts.csv", quote_style="always")
-    data, cost = benchmark.pedantic(measured, (cli, "prep facts.csv"), rounds=1)
-    assert data["train"] + data["valid"] + data["test"] == 1_000_000
+    styles = {"facts.tsv": {"separator": "\t"}, "facts.csv": {"quote_style": "always"}}
+    rows.write_csv(name, **styles[name]) if name in styles else rows.write_parquet(name)
+    data, cost = benchmark.pedantic(measured, (cli, "prep", name), rounds=1)
+    assert data["train"] + data["valid"] + data["test"] == millions * 10**6
     record(prep=cost)
+
+
+@pytest.mark.usefixtures("mirror")
+def test_the_memory_of_missing(benchmark, record, cli):
+    """Beside one query, which loads the same model and graph."""
+    _, cost = measured(cli, "prep", SHARED / "folders" / "human-genes")
+    record(prep=cost)
+    measured(cli, "train-mokgr --data human-genes --max-minutes 1 --no-fallback")
+    ask = "predict --data human-genes"
+    record(one=measured(cli, f"{ask} --head gene:7157 --relation at_band")[1])
+    found, cost = benchmark.pedantic(measured, (cli, f"{ask} --missing"), rounds=1)
+    assert len(found["answers"]) == 10
+    record(missing=cost)

@@ -30,7 +30,7 @@ def test_odds_are_against_the_other_candidates():
 
 
 def test_unfiltered_test_answers_do_not_lower_the_curve():
-    """Two sure answers are each hidden in validation or in test; some query has one in validation."""
+    """Each query lacks two sure answers, of which one or both are validation triples."""
     correct = torch.tensor([[1, 1], [1, 0], [0, 1]]).repeat(900, 1) > 0
     curve = Curve.fit(Guesses(torch.zeros(correct.shape), correct), unfiltered=True)
     assert float(curve(torch.zeros(1))) == pytest.approx(1, abs=0.05)

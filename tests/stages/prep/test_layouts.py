@@ -193,7 +193,23 @@ def statements(triples):
 
 
 @pytest.mark.parametrize(
-    "suffix", "nt nq ttl trig n3 rdf owl jsonld json ttl.gz srj srx tsv csv".split()
+    "suffix",
+    [
+        "nt",
+        "nq",
+        "ttl",
+        "trig",
+        "n3",
+        "rdf",
+        "owl",
+        "jsonld",
+        "json",
+        "ttl.gz",
+        "srj",
+        "srx",
+        "tsv",
+        "csv",
+    ],
 )
 def test_every_rdf_syntax_gives_the_dataset_of_a_table_and_its_nodes(cli, suffix):
     triples = random_graph(suffix, [f"http://e.example/n{i}" for i in range(12)])

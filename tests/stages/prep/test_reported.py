@@ -23,7 +23,8 @@ GRAPHS = {
     "negated.tsv --columns head,relation,tail,_": "D:1 has_sign S:1",
     "wider-test": f"{FOUR}, bo likes di",
     "wider-test --columns head,relation,tail": f"{FOUR}, bo likes di",
-    "typed-ids.csv": "drug::0 treats disease::0, drug::1 treats disease::0, drug::0 binds protein::1",
+    "typed-ids.csv": "drug::0 treats disease::0, drug::1 treats disease::0, "
+    "drug::0 binds protein::1",
     "r-quotes.tsv": "ana knows bo, bo knows cy",
     "dictionaries": FRIENDS,
     "blank-nodes": "_:x p a, a p b, _:x p b",

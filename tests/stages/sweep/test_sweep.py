@@ -100,6 +100,7 @@ def test_choices():
 
 
 def test_half_a_last_line_in_the_journal_is_dropped(cli, kin):
+    cli("prep", kin)
     first = cli(f"{SWEEP} --trials 1")
     with next(cli.workspace.glob("sweeps/*.jsonl")).open("a") as journal:
         journal.write('{"op_code":4,"work')
