@@ -10,7 +10,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from .graph import Answers, Graph, MultiMap, directed, shuffled
+from .graph import Answers, Graph, MultiMap, directed, reverse, shuffled
 from .store import Artifact
 from .store.arrays import read_arrays
 
@@ -169,3 +169,9 @@ class Dataset:
 
     def directed(self, triples: Tensor) -> Tensor:
         return directed(triples, self.relations)
+
+    def as_stored(self, triples: Tensor) -> Tensor:
+        """Directed triples, each turned to the direction in which facts are stored."""
+        return torch.where(
+            triples[:, 1:2] < self.relations, triples, reverse(triples, self.relations)
+        )

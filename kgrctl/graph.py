@@ -22,10 +22,15 @@ def invert(relation: Tensor, relations: int) -> Tensor:
     return (relation + relations) % (2 * relations)
 
 
+def reverse(triples: Tensor, relations: int) -> Tensor:
+    """Each directed triple, read backwards."""
+    subject, relation, target = triples.unbind(1)
+    return torch.stack([target, invert(relation, relations), subject], 1)
+
+
 def directed(triples: Tensor, relations: int) -> Tensor:
     """The triples, followed by each one read backwards."""
-    subject, relation, target = triples.unbind(1)
-    return torch.cat([triples, torch.stack([target, relation + relations, subject], 1)])
+    return torch.cat([triples, reverse(triples, relations)])
 
 
 def offsets(counts: Tensor) -> Tensor:

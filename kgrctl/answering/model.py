@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,29 +14,20 @@ from torch import Tensor
 from ..config import LARGEST
 from ..dataset import Dataset
 from ..errors import UserError
-from ..graph import invert
 from ..inference import likelihood
 from ..inference.engine import Engine
 from ..inference.gaps import Gaps, incompleteness
 from ..io.table import as_text, shown
 from ..references import Data
 from ..runtime import Runtime
-from ..scoring import Trail, as_shares, explains, load_scorer, read_curve
+from ..scoring import explains, load_scorer, read_curve
 from ..stage import graphs_of
 from ..store import Artifact
+from . import explaining
 from .vocabulary import Vocabulary
 
-WEIGHED = 10  # a path's weight is its share among at least so many of its answer's strongest
 SHORTLIST = 200  # facts that `missing` asks from their other end too, at the least
 LATE_CALIBRATION = 2**27  # scores computed to fit likelihoods, for a model that has none stored
-PATH = pl.Struct(
-    {
-        "triples": pl.List(pl.List(pl.String)),
-        "weight": pl.Float64,
-        "rule_weight": pl.Float64,
-        "part": pl.String,
-    }
-)
 
 
 class Step(NamedTuple):
@@ -152,7 +142,7 @@ class Model:
         columns = {
             "query": found.query.numpy(),
             "asked": pl.Series(["tail", "head"]).gather(backwards[found.query].long().numpy()),
-            **self.dataset.named(self._stored(triples)).to_dict(),
+            **self.dataset.named(self.dataset.as_stored(triples)).to_dict(),
             **self.entities.columns("entity", found.entity),
             "rank": (
                 1 + torch.arange(len(triples)) - torch.searchsorted(found.query, found.query)
@@ -211,7 +201,7 @@ class Model:
             raise UserError("Every candidate is a known fact already.")
         proposed = torch.cat([queries[found.query], found.entity[:, None]], 1)
         order = self.likelihood.of_answers(proposed, found).argsort(descending=True, stable=True)
-        stored = self._stored(proposed[order[: max(2 * top, SHORTLIST)]]).unique(dim=0)
+        stored = self.dataset.as_stored(proposed[order[: max(2 * top, SHORTLIST)]]).unique(dim=0)
         table = self._judge(stored).with_row_index()
         table = table.sort("likelihood", "score", descending=True, maintain_order=True).head(top)
         explained = self._explain(stored[table["index"].to_list()], paths) if explain else {}
@@ -244,49 +234,12 @@ class Model:
         }
         return pl.DataFrame(columns)
 
-    def _stored(self, directed: Tensor) -> Tensor:
-        """Directed triples, each turned to the direction in which facts are stored."""
-        subject, relation, target = directed.unbind(1)
-        turned = torch.stack([target, invert(relation, self.dataset.relations), subject], 1)
-        return torch.where(relation[:, None] < self.dataset.relations, directed, turned)
-
     def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
-        """Columns for triples whose equal queries stand together."""
-        scorer: Any = self.engine.scorer
         if not explains(self.engine.scorer):
             raise UserError(
                 f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
             )
-        trails: list[list[Trail]] = []
-        carried, choices = [], []
-        # Each known fact hides its own edge, and so is a query of its own.
-        known = self.dataset.train_answers.contains(*directed.to(self.dataset.device).T).cpu()
-        alone = known * torch.arange(1, len(known) + 1)
-        keys = torch.cat([directed[:, :2], alone[:, None]], 1)
-        queries, sizes = torch.unique_consecutive(keys, dim=0, return_counts=True)
-        groups = directed[:, 2].split(sizes.tolist())
-        for (subject, relation, hide), answers in zip(queries.tolist(), groups, strict=False):
-            asked = subject, relation, answers.tolist(), max(count, WEIGHED)
-            found = scorer.explain(*asked, hide=bool(hide))
-            trails += [as_shares(each)[:count] for each in found.trails]
-            carried += [found.carried_score] * len(answers)
-            choices += [json.dumps(found.choices)] * len(answers)
-        steps = [step for each in trails for trail in each for step in trail.steps]
-        facts = iter(
-            self.dataset.named(
-                self._stored(torch.tensor(steps, dtype=torch.int64).view(-1, 3))
-            ).rows()
-        )
-
-        def describe(trail: Trail) -> dict[str, Any]:
-            triples = [list(next(facts)) for _ in trail.steps]
-            return dict(zip(PATH.to_schema(), (triples, *trail[1:]), strict=True))
-
-        return {
-            "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(PATH)),
-            "carried_score": pl.Series(carried, dtype=pl.Boolean),
-            "choices": pl.Series(choices, dtype=pl.String),
-        }
+        return explaining.explain(self.engine.scorer, self.dataset, directed, count)
 
 
 def _count(flag: str, value: int) -> int:

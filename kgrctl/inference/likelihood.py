@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..graph import invert
+from ..graph import reverse
 from .calibration import CANDIDATES, Curve, Guesses
 from .engine import Engine, Found
 from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample
@@ -117,8 +117,7 @@ def fit(engine: Engine, sample: int) -> Curve:
     worth = (weight * forward.sigmoid().clamp(min=1e-9)).double().numpy()
     drawn = spread_sample(worth, true.numpy(), max(min(sample // 4, MOST_QUERIES // 2), 1))
     rows, factor = map(torch.from_numpy, drawn)
-    back = triples[rows].flip(1)
-    back[:, 1] = invert(back[:, 1], dataset.relations)
+    back = reverse(triples[rows], dataset.relations)
     backward = _one_end(weights, _features(gaps, back, engine.judge(back)))
     both = torch.stack([forward[rows], backward])
     weights |= _minimise(

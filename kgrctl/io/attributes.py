@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from .config import layouts
-from .table import LITERAL
+from .table import LITERAL, trimmed
 from .values import plain_numbers, seconds
 
 XSD = "http://www.w3.org/2001/XMLSchema#"
@@ -27,6 +27,12 @@ class Attributes:
     def add(self, kind: str, names: pl.Series, values: pl.Series, rank: pl.Series | int) -> None:
         rows = pl.DataFrame({"name": names, "value": values}).with_columns(rank=rank)
         self._keep(kind, rows.cast(pl.Schema(TEXTS)))
+
+    def add_types(self, names: pl.Series, lists: pl.Series, marks: str = "|;") -> None:
+        """Each cell of `lists` may hold several types, between any of the marks."""
+        rows = pl.DataFrame({"name": names, "type": lists.str.extract_all(f"[^{marks}]+")})
+        rows = rows.drop_nulls().explode("type").with_columns(trimmed(pl.col("type")).alias("type"))
+        self.add("type", rows["name"], rows["type"], 0)
 
     def add_numbers(
         self, names: pl.Series, attribute: pl.Series | str, values: pl.Series, is_date: bool

@@ -50,6 +50,9 @@ class Body:
         if self.names:
             named = (i for i, name in enumerate(self.names) if name and "__index_level" not in name)
             return [i for i in named if i not in self.table.unusable]
+        listed = len(self.config.column_names) * self.config.by_position
+        if self.rows and max(len(row.cells) for row in self.rows) <= listed:
+            return list(range(listed))  # a column that --columns skips may be mostly empty
         shapes = Counter(tuple(i for i, cell in enumerate(row.cells) if cell) for row in self.rows)
         # A triple's shape wins a draw, so that the error names the odd row.
         return list(max(shapes, key=lambda shape: (shapes[shape], len(shape) == 3), default=()))

@@ -17,6 +17,7 @@ from .values import seconds
 
 # What a list of --columns may call a column. Any other word skips it, and serves --split-by.
 NAMED_ROLES = (*ROLES, "head_type", "tail_type", "head_label", "tail_label", "truth", "negated")
+_PYTHON = re.compile(r"[(\[].*[)\]],?|'[^\0]*'(\0'[^\0]*')+")
 UNSURE = "Give --header or --no-header."
 
 
@@ -171,10 +172,9 @@ def _in_order(body: Body, time: int | None, held_out: bool) -> Layout:
             f"{body.table.path} looks like a table of nodes. Give it as --nodes, beside a file of "
             "edges; or, if it does hold edges, give --columns."
         )
-    ends = [(row.cells[0], row.cells[-1]) for row in body.rows]
-    if ends and all(re.match(r"\[?[(\[]", a) and re.search(r"[)\]],?$", b) for a, b in ends):
-        problem = f"{shown(ends[0][0])} looks like the start of a Python tuple or list."
-        advice = "Save the rows as CSV or TSV; or, to keep the brackets, give --columns."
+    if body.rows and all(_PYTHON.fullmatch("\0".join(row.cells)) for row in body.rows):
+        problem = f"{shown(body.rows[0].cells[0])} looks like part of a Python tuple or list."
+        advice = "Save the rows as CSV or TSV; or, to keep such marks in the names, give --columns."
         raise body.table.error(body.rows[0].line, f"{problem} {advice}")
     roles = ROLES if len(places) == 3 else ROLES[::2]
     found = dict(zip(roles, places, strict=True)) | extras

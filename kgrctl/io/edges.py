@@ -6,15 +6,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from .attributes import XSD, Attributes
+from .attributes import Attributes
 from .columns import find_body, find_layout
 from .config import ROLES, ReadingConfig, layouts
+from .literals import marked_tail
 from .nodes import SCOPE, NodeFile
 from .table import LITERAL, MARK, Table, shown
-from .text import TextTable
 from .values import plain_numbers, seconds
 
-_IRI = r"^(https?://|urn:|_:)\S*$"
 _ENDS = ROLES[::2]
 
 
@@ -31,7 +30,7 @@ class EdgeFile:
         self.layout = find_layout(self.body, relation is not None, held_out)
         self.places, self.literals = self.layout.places, 0
         self.times_are_dates: bool | None = None
-        self.mark_literals = self._literal_marker()
+        self.mark_literals = marked_tail(self.body, self.layout)
 
     def rows(self) -> Iterator[pl.DataFrame]:
         """`line`, and a column for each of the layout's roles. Cells may be null."""
@@ -82,44 +81,6 @@ class EdgeFile:
         if "type" in self.body.names and "node" in self.body.sample(self.body.names.index("type")):
             return self.body.header.find(["id"])
         return self.places.get("node")
-
-    def _literal_marker(self) -> pl.Expr | None:
-        """The tail, with literals marked; or None if the file has no literals."""
-        tail, table = pl.col("tail"), self.table
-        if table.statements:
-            return tail
-        if not isinstance(table, TextTable) or "relation" not in self.places:
-            return None
-        heads, relations = (
-            pl.Series(self.body.sample(self.places[r]), dtype=pl.String) for r in ROLES[:2]
-        )
-
-        def literal(tag: str | pl.Expr, text: pl.Expr) -> pl.Expr:
-            return pl.format(
-                f"{LITERAL}{{}}{LITERAL}{{}}", pl.lit(tag) if isinstance(tag, str) else tag, text
-            )
-
-        if (
-            self.layout.literals == "sparql"
-            and pl.concat([heads, relations]).str.contains(_IRI).all()
-        ):
-            # SPARQL's CSV writes a literal as bare text.
-            is_iri = tail.str.contains(r"^([a-zA-Z][\w+.-]*|_):\S+$")
-            return pl.when(is_iri).then(tail).otherwise(literal("", tail))
-        if self.layout.literals != "kgtk" or self.body.title(self.places["relation"]) != "label":
-            return None
-        table.quotes = table.quotes or False  # they are how KGTK writes a string
-        known, numbers = layouts()["predicates"], not heads.str.contains(r"^[-+.\d]").any()
-        textual = tail.str.contains(r'^".*"$') | pl.col("relation").is_in(known["description"])
-        return (
-            pl.when(tail.str.contains(r"^'.*'@[\w-]+$"))
-            .then(literal(tail.str.extract(r"(@[\w-]+)$"), tail.str.extract(r"^'(.*)'")))
-            .when(textual | (pl.col("relation") == "label"))
-            .then(literal(f"{XSD}string", tail.str.strip_chars('"')))
-            .when(tail.str.contains(r"^[\^@]") | (numbers & tail.str.contains(r"^[-+]?\.?\d")))
-            .then(literal("", tail.str.replace_all(r"^\^|/\d+$|[\[A-Z][^:]*\d\]?$", "")))
-            .otherwise(tail)
-        )
 
     def _without_attributes(self, rows: pl.DataFrame, attributes: Attributes) -> pl.DataFrame:
         rows = rows.with_columns(tail=self.mark_literals)

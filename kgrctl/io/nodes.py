@@ -125,13 +125,8 @@ class NodeFile:
             if role in places:
                 attributes.add(role, rows["id"], rows[role], rank)
         if "type" in places:
-            marks = "[|;:]" if body.title(places["type"]) == "_labels" else "[|;]"
-            each = pl.col("type").str.extract_all(f"[^{marks[1:]}+")
-            typed = rows.select("id", each).drop_nulls().explode("type")
-            typed = typed.with_columns(pl.col("type").str.strip_chars()).filter(
-                pl.col("type") != ""
-            )
-            attributes.add("type", typed["id"], typed["type"], rank)
+            marks = ":" if body.title(places["type"]) == "_labels" else "|;"  # as APOC writes them
+            attributes.add_types(rows["id"], rows["type"], marks)
         for place in self.others:
             self._read_numbers(rows.select("line", "id", text=str(place)), place, attributes)
 

@@ -32,7 +32,7 @@ class Description:
     ) -> None:
         self.attributes, self.naming = attributes, naming
         self.entities, self.relations = entities.alias("name"), relations.alias("name")
-        attributes.add("type", naming.typed["key"], naming.typed["type"], 0)
+        attributes.add_types(naming.typed["key"], naming.typed["type"])
 
     def read(self, path: Path, config: ReadingConfig, labels: bool, turn: int) -> Values:
         """Add a node table or a file of labels, and tell how it was read."""

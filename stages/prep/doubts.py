@@ -10,7 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kgrctl.errors import UserError
-from kgrctl.io.layout import Header
+from kgrctl.io.config import layouts
+from kgrctl.io.layout import Header, plain
 from kgrctl.io.nodes import SCOPE
 from kgrctl.io.table import shown
 from kgrctl.io.text import TextTable
@@ -78,6 +79,7 @@ def _check_header(graph: _Graph, piece: Piece) -> None:
         (len(rest) >= (2 if pairs else 8) and lonely.mean() <= (0.5 if pairs else 0.2))
         or (has_digits and not re.search(r"\d", "".join(names)))
         or Header(names).roles_named()
+        or re.search(layouts()["columns"]["suspect"], plain(names[1]))
     ):
         problem = (
             f"{', '.join(map(shown, names))} looks like a header. Give --header or --no-header."

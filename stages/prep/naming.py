@@ -75,7 +75,8 @@ class Naming:
             kind: Dictionary(path, encoding) for kind, path in dictionaries.items() if numbered
         }
         self.typed = _split(keys.filter(keys.str.contains(SCOPE, literal=True)))
-        self.shared = self.typed.filter(pl.col("id").is_duplicated()).sort("id", "type")
+        prefixed = pl.col("id").str.contains(r"^\S+:\S")  # a CURIE or an IRI is unique by itself
+        self.shared = self.typed.filter(pl.col("id").is_duplicated(), ~prefixed).sort("id", "type")
         self.scoped = not self.shared.is_empty()
         _check_scopes(gathered, self.shared)
         self.entity_spellings = Spellings(self._scoped(keys[:0] if verbatim else keys))

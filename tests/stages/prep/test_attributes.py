@@ -106,6 +106,13 @@ def test_a_word_with_two_types_is_one_entity_or_two_as_the_user_says(cli):
         assert cli("prep --columns", columns, path)["entities"] == entities
 
 
+def test_a_prefixed_id_is_one_entity_whatever_its_types(cli):
+    rows = "subject,subject_category,predicate,object\nX:1,Gene|Thing,r,X:2\nX:1,Gene,r,X:3\n"
+    assert table_of(cli("prep", save("x.csv", rows)), "nodes") == [
+        ("X:1", None, ["Gene", "Thing"], None)
+    ]
+
+
 def test_names_beside_ids_are_labels(cli):
     path = save("x.csv", "head_id,head,relation,tail_id,tail\n1,Ana,knows,2,Ana\n")
     assert table_of(cli("prep", path), "entities") == [("1", "Ana"), ("2", "Ana")]

@@ -118,6 +118,10 @@ FLAGGED = {
     "n-triples": ("<urn:a> <urn:r> <urn:b> .\n", "suffix .nt"),
     "cut-short": ("3\na\tr\tb\nb\tr\tc\n", "announces 3 rows, but 2"),
     "nodes": ("id\tcategory\tname\nana\tPerson\tAna\n", "--nodes"),
+    "small-odd-header": ("person,verb,thing\nana,knows,bo\n", "--header"),
+    "cypher": ('n.name,type(r),m.name\n"Ana","KNOWS","Bo"\n', "--header"),
+    "single-quotes": ("'ana','knows','bo'\n", "Python"),
+    "some-notes": (TSV.replace("\n", "\tchecked\n", 1), "more fields"),
     "bars": (as_csv(TRIPLES, delimiter="|"), "--separator"),
     "weights": (TSV.replace("\n", "\t0.5\n"), "--columns"),
 }
@@ -137,6 +141,7 @@ def test_an_ambiguous_file_names_the_flag(cli, tmp_path, name):
         ("odd-header", "--header"),
         ("odd-header", "--columns person,feeling,friend"),
         ("bars", "--separator bar"),
+        ("some-notes", "--columns head,relation,tail,_"),
         ("weights", "--columns head,relation,tail,_"),
     ],
 )
