@@ -5,7 +5,7 @@ small network corrects that from further counts. It is fitted to the best answer
 of queries: those with a validation answer, and all the others, each weighted by how many queries
 it stands for. Validation holds only a share of the missing facts, and the fit allows for that.
 
-A whole triple can be asked from both ends. A second, linear fit joins the two opinions.
+A whole triple can be asked from both ends. A second network joins the two opinions.
 """
 
 from __future__ import annotations
@@ -26,29 +26,34 @@ from .engine import Engine, Found
 from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample
 
 ANSWERS = 20  # of each query, to fit on
-MOST_QUERIES = 4000  # without a validation answer
-HIDDEN, PENALTY, STEPS = 8, 4.0, 80
+MOST_QUERIES = 4000  # without a validation answer; and again, of answers asked from their other end
+HIDDEN, PENALTY, STEPS = 8, 2.0, 80
 NO_ROOM = 0.002  # with less room than this, a fact is more likely false than true
 CERTAIN = 0.99  # no sample of validation triples can support more
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    weights: dict[str, Tensor]
+    one_end: dict[str, Tensor]
+    both_ends: dict[str, Tensor]
     gaps: Gaps
 
     @classmethod
     def of(cls, stored: dict[str, NDArray], gaps: Gaps) -> Likelihood:
-        return cls({name: torch.from_numpy(array) for name, array in stored.items()}, gaps)
+        networks: dict[str, dict[str, Tensor]] = {"one_end": {}, "both_ends": {}}
+        for key, array in stored.items():
+            network, _, name = key.partition("/")
+            networks[network][name] = torch.from_numpy(array)
+        return cls(**networks, gaps=gaps)
 
     def of_answers(self, triples: Tensor, found: Found) -> Tensor:
         """For directed triples, from the one query that found each."""
-        return _chance(_one_end(self.weights, _features(self.gaps, triples, found)))
+        return _chance(_one_end(self.one_end, _features(self.gaps, triples, found)))
 
     def of_facts(self, directed: Tensor, found: Found) -> Tensor:
         """For triples followed by each one read backwards, from both ends."""
-        logits = _one_end(self.weights, _features(self.gaps, directed, found))
-        return _chance(_both_ends(self.weights, logits.view(2, -1)))
+        logits = _one_end(self.one_end, _features(self.gaps, directed, found))
+        return _chance(_both_ends(self.both_ends, _opinions(logits.view(2, -1))))
 
 
 def _chance(logits: Tensor) -> Tensor:
@@ -79,24 +84,30 @@ def _features(gaps: Gaps, triples: Tensor, found: Found) -> Tensor:
     return torch.from_numpy(np.stack(columns, 1)).float()
 
 
-def _one_end(w: dict[str, Tensor], features: Tensor) -> Tensor:
+def _correction(w: dict[str, Tensor], features: Tensor) -> Tensor:
     x = (features - w["centre"]) / w["spread"]
-    bend = torch.tanh(x @ w["inner"] + w["inner_bias"]) @ w["outer"]
-    logits = features[:, 0] + features[:, 1] + x @ w["linear"] + bend + w["bias"]
+    return x @ w["linear"] + torch.tanh(x @ w["inner"] + w["inner_bias"]) @ w["outer"] + w["bias"]
+
+
+def _one_end(w: dict[str, Tensor], features: Tensor) -> Tensor:
+    logits = features[:, 0] + features[:, 1] + _correction(w, features)
     # Without this ceiling on the odds, a fit could not rule out what its sample never showed.
     return -torch.logaddexp(-logits, -2 * (features[:, 2] - math.log(NO_ROOM)))
 
 
-def _both_ends(w: dict[str, Tensor], logits_2M: Tensor) -> Tensor:
-    """Log-odds of the mean of the two chances, corrected by how high they are and how far apart."""
-    low, high = logits_2M.clamp(-30, 8).sort(0).values
-    mean = torch.logit((low.sigmoid() + high.sigmoid()) / 2)
-    terms = [mean.clamp(min=-5) / 2, mean.clamp(min=0), (high - low).clamp(max=6) / 2]
-    return mean + torch.stack(terms, 1) @ w["joint"] + w["joint_bias"]
+def _opinions(logits_2M: Tensor) -> Tensor:
+    """The log-odds of the mean of a fact's two chances; then each, as log-odds and as a chance."""
+    ends = logits_2M.clamp(-30, 8).sort(0).values
+    mean = torch.logit(ends.sigmoid().mean(0))
+    return torch.stack([mean, *ends.clamp(min=-7), *ends.sigmoid()], 1)
+
+
+def _both_ends(w: dict[str, Tensor], opinions: Tensor) -> Tensor:
+    return opinions[:, 0] + _correction(w, opinions.clamp(min=-7))
 
 
 def fit(engine: Engine, sample: int) -> Curve:
-    """Fit probabilities and likelihoods on `sample` directed validation triples, and half as many
+    """Fit probabilities and likelihoods on `sample` directed validation triples, and as many
     other queries. Test triples take no part, so they count as wrong answers unless allowed for."""
     dataset = engine.dataset
     gaps = Gaps(dataset.train.cpu().numpy(), dataset.entities, incompleteness(dataset))
@@ -105,29 +116,26 @@ def fit(engine: Engine, sample: int) -> Curve:
     lacking, sizes = np.unique(keys, return_counts=True)
     asked = np.unique(keys[:sample])
     passed_over = (1 - min(sample / len(keys), 1)) ** sizes[lacking.searchsorted(asked)]
-    others, stands_for = gaps.sample(min(sample // 2 + 1, MOST_QUERIES), lacking)
+    others, stands_for = gaps.sample(size := min(sample // 2 + 1, MOST_QUERIES), lacking)
     subject, relation = map(torch.from_numpy, np.divmod(np.append(asked, others), gaps.kinds))
     found = engine.best(subject, relation, ANSWERS)
     triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
     true = missing.contains(*triples.to(dataset.device).T).cpu()
     weight = torch.from_numpy(np.append(1 / (1 - passed_over), stands_for)).float()[found.query]
 
-    weights = _fit_one_end(features := _features(gaps, triples, found), true, weight)
-    forward = _one_end(weights, features)
-    worth = (weight * forward.sigmoid().clamp(min=1e-9)).double().numpy()
-    drawn = spread_sample(worth, true.numpy(), max(min(sample // 4, MOST_QUERIES // 2), 1))
+    one_end = _fit(_one_end, features := _features(gaps, triples, found), true, weight)
+    forward = _one_end(one_end, features)
+    # The other end is asked for some: mostly for the true answers, which are few, and their likes.
+    worth = (weight * forward.sigmoid().clamp(1e-9, 0.3).where(~true, 0.5)).double().numpy()
+    drawn = spread_sample(worth, true.numpy(), size)
     rows, factor = map(torch.from_numpy, drawn)
     back = reverse(triples[rows], dataset.relations)
-    backward = _one_end(weights, _features(gaps, back, engine.judge(back)))
-    both = torch.stack([forward[rows], backward])
-    weights |= _minimise(
-        {"joint": torch.zeros(3), "joint_bias": torch.zeros(())},
-        lambda w: _both_ends(w, both),
-        true[rows],
-        weight[rows] * factor.float(),
-    )
-    curve = Curve.fit(_guesses(found, true, len(asked)), unfiltered=True)
-    return curve._replace(likelihood={name: tensor.numpy() for name, tensor in weights.items()})
+    backward = _one_end(one_end, _features(gaps, back, engine.judge(back)))
+    opinions = _opinions(torch.stack([forward[rows], backward]))
+    both_ends = _fit(_both_ends, opinions, true[rows], weight[rows] * factor.float())
+    networks = {"one_end": one_end, "both_ends": both_ends}
+    stored = {f"{k}/{name}": w.numpy() for k, own in networks.items() for name, w in own.items()}
+    return Curve.fit(_guesses(found, true, len(asked)), unfiltered=True)._replace(likelihood=stored)
 
 
 def _guesses(found: Found, true: Tensor, queries: int) -> Guesses:
@@ -140,30 +148,26 @@ def _guesses(found: Found, true: Tensor, queries: int) -> Guesses:
     return Guesses(odds, correct)
 
 
-def _fit_one_end(features: Tensor, true: Tensor, weight: Tensor) -> dict[str, Tensor]:
+@torch.enable_grad()
+def _fit(
+    network: Callable[[dict[str, Tensor], Tensor], Tensor],
+    features: Tensor,
+    true: Tensor,
+    weight: Tensor,
+) -> dict[str, Tensor]:
+    """Maximum likelihood, where a missing fact is a validation triple only by a known chance.
+
+    The penalty keeps the correction small if the sample is.
+    """
     scale = {"centre": features.mean(0), "spread": features.std(0, correction=0) + 0.1}
     draw, width = torch.Generator().manual_seed(0), features.shape[1]
-    start = {
+    weights = {
         "linear": torch.zeros(width),
         "bias": torch.zeros(()),
         "inner": 0.3 * torch.randn(width, HIDDEN, generator=draw),
         "inner_bias": torch.randn(HIDDEN, generator=draw),
         "outer": 0.1 * torch.randn(HIDDEN, generator=draw),
     }
-    return scale | _minimise(start, lambda w: _one_end(w | scale, features), true, weight)
-
-
-@torch.enable_grad()
-def _minimise(
-    weights: dict[str, Tensor],
-    logits: Callable[[dict[str, Tensor]], Tensor],
-    true: Tensor,
-    weight: Tensor,
-) -> dict[str, Tensor]:
-    """Maximum likelihood, where a missing fact is a validation triple only by a known chance.
-
-    The penalty keeps a small sample near the first approximation.
-    """
     parameters = [tensor.requires_grad_() for tensor in weights.values()]
     search = torch.optim.LBFGS(parameters, max_iter=STEPS, line_search_fn="strong_wolfe")
     evidence = float(true.sum()) + 1
@@ -172,7 +176,7 @@ def _minimise(
 
     def loss() -> Tensor:
         search.zero_grad()
-        z = logits(weights)
+        z = network(weights | scale, features)
         surprise = F.softplus(z) - torch.where(true, z, F.softplus(z + unseen))
         sizes = (w.square().sum() * (0.02 if "bias" in k else 1) for k, w in weights.items())
         total = ((weight * surprise).sum() + PENALTY * sum(sizes)) / evidence
@@ -180,4 +184,4 @@ def _minimise(
         return total
 
     search.step(loss)
-    return {name: tensor.detach() for name, tensor in weights.items()}
+    return {name: tensor.detach() for name, tensor in weights.items()} | scale

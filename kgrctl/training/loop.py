@@ -220,9 +220,7 @@ class _Run:
     def calibration_time(self, validation_seconds: float) -> float:
         """The seconds to set aside for it. It never takes most of the budget from training."""
         size, dataset = self.state.calibration_sample, self.dataset
-        queries = min(size, len(self.valid)) + min(
-            0.75 * size, 4 * dataset.entities * dataset.relations
-        )
+        queries = min(size, len(self.valid)) + min(size, 4 * dataset.entities * dataset.relations)
         expected = 1.3 * validation_seconds * queries / self.state.sample
         return min(expected, CALIBRATION_SHARE * 60 * (self.config.max_minutes or 0))
 
