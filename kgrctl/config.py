@@ -12,6 +12,7 @@ from typing import Any, Literal, NoReturn, Self, Union, get_args, get_origin, ge
 from .errors import UserError, suggest
 
 LARGEST = 2**31 - 1
+FALLBACK = "If the model validates no better than counting, answer with the help of counting."
 
 
 def option(default: Any, help: str, low: float = 0, high: float = LARGEST) -> Any:
@@ -143,6 +144,4 @@ class TrainingConfig(DeviceConfig):
     )
     validations: int = option(10, "Evenly spaced validations in a full run.", 1)
     patience: int = option(4, "Validations without gain before the run winds down early.", 1)
-    fallback: bool = option(
-        True, "If the model validates no better than counting, answer with the help of counting."
-    )
+    fallback: bool = option(True, FALLBACK)

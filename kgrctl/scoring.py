@@ -15,7 +15,7 @@ from .contention import share_cores
 from .dataset import Dataset
 from .errors import TooLarge, UserError
 from .inference.calibration import Curve
-from .inference.counting import AnswerCounts, Backed
+from .inference.counting import backed
 from .runtime import Runtime
 from .stage import call, find_stage, graphs_of
 from .store import Artifact
@@ -84,13 +84,14 @@ class Embedder(Protocol):
         """A row for each entity, if it has any; and one for each relation, then each inverse."""
 
 
-def load_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
+def load_scorer(
+    model: Artifact, dataset: Dataset, runtime: Runtime, unaided: bool = False
+) -> Scorer:
     """The model as it answers. It is a `Hider`, and is backed by counting if training chose so."""
     scorer = load_own_scorer(model, dataset, runtime)
     if not hasattr(scorer, "without"):
         scorer = _Reloading(scorer, model, dataset, runtime)
-    weight = model.results.get("counting_weight")
-    return Backed(scorer, AnswerCounts(dataset), weight) if weight else scorer
+    return scorer if unaided else backed(scorer, dataset, model.results)
 
 
 def load_own_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:

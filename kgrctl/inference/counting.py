@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,7 +13,7 @@ from ..dataset import Dataset
 from ..graph import MultiMap
 
 if TYPE_CHECKING:
-    from ..scoring import Explanation
+    from ..scoring import Explanation, Scorer
 
 COUNTS_ALONE = "counts alone"  # in place of their weight
 
@@ -73,3 +74,9 @@ class Backed:
     def _explain(self, *query: Any, **options: Any) -> Explanation:
         found = self.model.explain(*query, **options)
         return found._replace(carried_score=found.carried_score and self.weight < math.inf)
+
+
+def backed(scorer: Scorer, dataset: Dataset, results: Mapping[str, Any]) -> Scorer:
+    """The scorer with whatever help from counting its stage's results prescribe."""
+    weight = results.get("counting_weight")
+    return Backed(scorer, AnswerCounts(dataset), weight) if weight else scorer

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ..dataset import Dataset
 
@@ -65,6 +64,8 @@ class Gaps:
 
     def _count_first(self, subject: NDArray, relation: NDArray) -> None:
         """For queries that have none: how often the holders of each relation have one, or none."""
+        from scipy import sparse  # a single query should not wait for this import
+
         shape, holders = (self.entities, self.kinds), np.bincount(relation, minlength=self.kinds)
         order = np.argsort(subject * self.kinds + holders.argsort().argsort()[relation])
         order = order[np.arange(len(order)) - subject.searchsorted(subject) < EVIDENCE]
@@ -120,6 +121,8 @@ class Gaps:
 
     def _plausible(self, relation: int | None) -> Iterator[NDArray]:
         """Each entity's own relations, and those that its evidence suggests most; in chunks."""
+        from scipy import sparse
+
         if relation is None:
             held, suggested = np.divmod(self.pairs[:-1], self.kinds)
             merit = self.suggests[:-1] * self.incomplete[suggested] * (held != suggested)

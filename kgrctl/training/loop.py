@@ -17,15 +17,15 @@ from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
 from ..graph import shuffled
 from ..inference import likelihood
-from ..inference.counting import AnswerCounts, Backed
+from ..inference.counting import backed
 from ..inference.engine import Engine
+from ..inference.fallback import compare_with_counting
 from ..progress import bar, clock, compiling
 from ..ranking import CALIBRATION_SAMPLE, rank
 from ..scoring import WEIGHTS, write_curve, write_tensors
 from ..stage import Job, Salvaged, Values
 from ..store.artifact import HISTORY
 from . import checkpoint
-from .fallback import compare_with_counting
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
@@ -255,9 +255,8 @@ class _Run:
                 scorer, self.dataset, sample, mrr, self.config.fallback
             )
         if team.rank() == 0:
-            if weight := results.get("counting_weight"):
-                scorer = Backed(scorer, AnswerCounts(self.dataset), weight)
-            curve = likelihood.fit(Engine(scorer, self.dataset), state.calibration_sample)
+            engine = Engine(backed(scorer, self.dataset, results), self.dataset)
+            curve = likelihood.fit(engine, state.calibration_sample)
             write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
             write_curve(self.job.out, curve)
             pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)

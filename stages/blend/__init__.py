@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kgrctl.config import DeviceConfig, option
+from kgrctl.config import FALLBACK, DeviceConfig, option
 from kgrctl.stage import Input, Stage
 
 
@@ -14,6 +14,7 @@ class BlendConfig(DeviceConfig):
         None, "Give each relation weights of its own. Automatic: if cross-validation favours it."
     )
     sample: int = option(20_000, "Directed validation triples to fit on, at most.", 2)
+    fallback: bool = option(True, FALLBACK)
 
 
 stage = Stage(

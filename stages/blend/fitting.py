@@ -10,8 +10,12 @@ from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.errors import NotFinite, UserError
+from kgrctl.inference import likelihood
+from kgrctl.inference.counting import backed
+from kgrctl.inference.engine import Engine
+from kgrctl.inference.fallback import compare_with_counting
 from kgrctl.progress import bar
-from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, calibrate
+from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, rank
 from kgrctl.scoring import WEIGHTS, Scorer, finite, score, write_curve, write_tensors
 from kgrctl.stage import Job, Values, graphs_of
 
@@ -57,13 +61,18 @@ def blend(job: Job[BlendConfig]) -> Values:
     fold = (triples[:, 0] + triples[:, 2]).cpu() % FOLDS
     weights, form = choose(contests, fold, kinds, job.config.per_relation)
     scorer = Blend(parts, weights.to(dataset.device))
-    ranks, curve = calibrate(scorer, dataset, min(job.config.sample, CALIBRATION_SAMPLE))
+    sample = triples[:CALIBRATION_SAMPLE]
+    mrr = rank(scorer, sample, dataset.fitting_answers).metrics()["mrr"]
+    compared = compare_with_counting(scorer, dataset, sample, mrr, job.config.fallback)
+    engine = Engine(backed(scorer, dataset, compared), dataset)
+    curve = likelihood.fit(engine, min(job.config.sample, CALIBRATION_SAMPLE))
     write_tensors(job.out / WEIGHTS, {"weights": weights})
     write_curve(job.out, curve)
     shares = F.normalize(weights, p=1)[contests.relation].mean(0).tolist()
     return {
-        "valid_mrr": ranks.metrics()["mrr"],
-        "valid_queries": len(ranks.better),
+        "valid_mrr": mrr,
+        "valid_queries": len(sample),
+        **compared,
         "form": form,
         "weights": {model.id: share for model, share in zip(models, shares, strict=True)},
         "graphs": min(map(graphs_of, models), key=GRAPHS.index),

@@ -90,7 +90,7 @@ def opinion(scores: Tensor) -> Tensor:
 
 
 def load_parts(models: list[Artifact], dataset: Dataset, runtime: Runtime) -> dict[str, Scorer]:
-    return {f"{m.stage} {m.id}": load_scorer(m, dataset, runtime) for m in models}
+    return {f"{m.stage} {m.id}": load_scorer(m, dataset, runtime, unaided=True) for m in models}
 
 
 def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> Blend:

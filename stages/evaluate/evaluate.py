@@ -10,7 +10,7 @@ from kgrctl.dataset import Dataset
 from kgrctl.distributed import team
 from kgrctl.errors import UserError
 from kgrctl.graph import shuffled
-from kgrctl.inference.counting import AnswerCounts
+from kgrctl.inference.counting import AnswerCounts, Backed
 from kgrctl.progress import bar, clock, compiling
 from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.scoring import load_scorer, read_curve
@@ -46,6 +46,10 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         )
         seconds = clock() - start
 
+    help_given = {}
+    if isinstance(scorer, Backed):
+        alone = rank(scorer.model, triples, known, config.batch_size).metrics()
+        help_given = {"counting_weight": model.results["counting_weight"], "unaided": alone}
     assert ranks.guesses
     curve = read_curve(model)
     columns = {
@@ -61,7 +65,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         "queries_per_s": ranks.distinct / seconds,
         "calibration_error": curve.error(ranks.guesses),
         "trained_on": trained_on,
-        **{key: value for key, value in model.results.items() if key == "counting_weight"},
+        **help_given,
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
         "baseline": rank(AnswerCounts(dataset), triples, known).metrics(),

@@ -62,10 +62,10 @@ def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
     yield f"{model.name} used {GRAPHS[model.graph]}."
     if weight := results.get("counting_weight"):
         how = "come from counting alone" if weight == COUNTS_ALONE else "lean on counting"
+        when = f"After {results['epochs']:.3g} epochs it" if "epochs" in results else "It"
         yield (
-            f"After {results['epochs']:.3g} epochs it validated at MRR "
-            f"{results['unaided_mrr']:.3f} and counting at {results['baseline_mrr']:.3f}, so these "
-            f"answers {how}. Train for longer."
+            f"{when} validated at MRR {results['unaided_mrr']:.3f} and counting at "
+            f"{results['baseline_mrr']:.3f}, so these answers {how}. Train for longer."
         )
     yield from (
         f"A {key} is {meaning}." for key, meaning in MEANINGS.items() if key in found.columns

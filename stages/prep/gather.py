@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -108,7 +107,7 @@ class Gathered:
 
     def _encode(self, part: str, file: EdgeFile, batches: Iterable[pl.DataFrame]) -> Piece:
         arrays, times, first_line = [np.empty((0, 3), np.int32)], [np.empty(0)], 0
-        for rows in _ahead(_joined(batches)):
+        for rows in _joined(batches):
             false = pl.col("false") | part.endswith("negatives")
             if len(wrong := rows.filter(false)):
                 split = "given" if part == "negatives" else part.removesuffix("_negatives")
@@ -136,12 +135,3 @@ def _joined(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             waiting, size = [], 0
     if waiting:
         yield pl.concat(waiting)
-
-
-def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The next batch is parsed while this one's names are looked up."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while (rows := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
-            yield rows

@@ -134,7 +134,7 @@ def test_a_short_run_answers_no_worse_than_counting_and_says_so(cli, stage):
     result = cli(f"{stage} --epochs 0 --data towns")
     assert result["unaided_mrr"] < result["baseline_mrr"] <= result["valid_mrr"]
     scored = cli("eval --data towns --split valid --model", result["name"])
-    assert scored["mrr"] >= scored["baseline"]["mrr"]
+    assert scored["mrr"] >= scored["baseline"]["mrr"] > scored["unaided"]["mrr"]
     assert "After 0 epochs" in cli.text("predict --data towns --head p1 --relation lives_in")
     alone = cli(f"{stage} --epochs 0 --no-fallback --data towns")
     assert alone["valid_mrr"] == result["unaided_mrr"]
