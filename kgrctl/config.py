@@ -11,11 +11,11 @@ from typing import Any, Literal, NoReturn, Self, Union, get_args, get_origin, ge
 
 from .errors import UserError, suggest
 
-LARGEST = 2**31 - 1
+LARGEST, LARGEST_FLOAT = 10**15, 1e30  # they leave room within int64 and float32
 FALLBACK = "If the model validates no better than counting, answer with the help of counting."
 
 
-def option(default: Any, help: str, low: float = 0, high: float = LARGEST) -> Any:
+def option(default: Any, help: str, low: float = 0, high: float | None = None) -> Any:
     """Declare a config field. Numbers must lie within [low, high]. `None` means automatic.
 
     A field of type `tuple[str, ...]` is a flag that may be repeated.
@@ -76,7 +76,10 @@ def options(config: type[Config]) -> dict[str, Option]:
         choices = get_args(kind) if get_origin(kind) is Literal else ()
         kind = str if choices else get_origin(kind) or kind
         about = kind, choices, NoneType in parts, declared.default
-        found[declared.name] = Option(declared.name, *about, **declared.metadata)
+        details = dict(declared.metadata)
+        if details["high"] is None:
+            details["high"] = LARGEST if kind is int else LARGEST_FLOAT
+        found[declared.name] = Option(declared.name, *about, **details)
     return found
 
 
@@ -125,7 +128,7 @@ class DeviceConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig(DeviceConfig):
-    seed: int = option(0, "Seed for weights, order and noise.")
+    seed: int = option(0, "Seed for weights, order and noise.", high=2**31 - 1)
     epochs: float = option(10.0, "Passes over the training queries.")
     max_minutes: float | None = option(
         None, "Bound on training time, validation included. The schedule is fitted to it.", 1e-4

@@ -24,7 +24,7 @@ class PrepConfig(ReadingConfig):
     )
     negatives: tuple[str, ...] = option((), "A file of triples that are known to be false.")
     keep: float = option(1.0, "Keep this share of the training triples.", 1e-9, 1)
-    seed: int = option(0, "Seed for --keep and for splitting.")
+    seed: int = option(0, "Seed for --keep and for splitting.", high=2**31 - 1)
     holdout: float = option(0.1, "Share of the triples for each split that must be made.", 0, 0.4)
 
     def __post_init__(self) -> None:
