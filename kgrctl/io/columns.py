@@ -217,9 +217,13 @@ def _miscounted(body: Body, expected: int) -> UserError:
         advice += (
             " If the last tells true rows from false, give --columns head,relation,tail,truth."
         )
-    elif len(places) == 4 and seconds(pl.Series(body.sample(places[3]))).is_not_null().all():
+    elif len(places) == 4 and _are_dates(body.sample(places[3])):
         advice += " To hold out the latest, give --split-by 4."
     return table.error(row.line, f"expected {expected} {kind}fields, found {len(places)}. {advice}")
+
+
+def _are_dates(cells: list[str]) -> bool:
+    return bool(cells) and not seconds(pl.Series(cells)).has_nulls()
 
 
 def _naming(body: Body) -> str:

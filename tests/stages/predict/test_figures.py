@@ -11,6 +11,7 @@ import torch
 from support import QUICK, Cli, named_splits, random_dataset, save, write_triples
 
 import kgrctl
+from kgrctl.answering.vocabulary import Vocabulary
 from kgrctl.inference.counting import AnswerCounts
 from kgrctl.inference.engine import Engine
 from kgrctl.inference.gaps import Gaps, incompleteness
@@ -163,6 +164,13 @@ def test_local_names_integers_and_unknown_candidates(cli):
     assert model.predict(head=3, relation="next", candidates=[7])["entity"].item() == facts[21][0]
     with pytest.raises(kgrctl.UserError, match="no relation '0'"):
         model.predict(head=0, relation=0)
+
+
+def test_a_query_may_spell_a_name_with_a_look_alike():
+    names = pl.DataFrame(
+        {"name": ["Ana", "O'Neil"], "label": pl.Series([None, None], dtype=pl.String)}
+    )
+    assert Vocabulary(names, "entity").id("O\N{RIGHT SINGLE QUOTATION MARK}Neil") == 1
 
 
 def test_ties_at_the_cut_go_by_name():

@@ -187,6 +187,12 @@ def test_a_first_triple_is_not_lost_for_looking_like_a_header(cli, tmp_path):
     assert cli("prep --no-header", chain("edge"))["entities"] == 5
 
 
+def test_a_list_of_columns_that_leaves_out_an_empty_one(cli):
+    assert "found 4" in cli.fails(
+        "prep --columns head,tail,relation", save("x.csv", "id,from,to,label\n0,x\n")
+    )
+
+
 def test_lone_quotes_and_hashes_stay_in_names(cli):
     rows = [
         ("#1 Hits", "on", '12" single'),
