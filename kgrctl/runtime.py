@@ -10,8 +10,9 @@ from importlib.util import find_spec
 import torch
 from loguru import logger
 
-from . import kernels, machine
+from . import kernels
 from .errors import UserError
+from .pipeline import machine
 
 CPU_MEMORY = 3e9  # a larger batch is no faster on a CPU
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 from support import QUICK, SHARED, Cli, write_triples
 
-from kgrctl_stages.demo import family_tree
+from kgrctl_stages.commands.demo import family_tree
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # must precede the import of triton

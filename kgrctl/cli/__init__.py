@@ -13,8 +13,8 @@ import typer
 from loguru import logger
 
 from ..errors import UserError
-from ..progress import console
-from ..stage import find_stage, names, plugin
+from ..pipeline.progress import console
+from ..pipeline.stage import find_stage, names, plugin
 from . import manage
 from .commands import command, stage_command
 from .output import Report, plain, table

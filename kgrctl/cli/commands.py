@@ -13,11 +13,11 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ..config import Option, flag, options
 from ..errors import UserError, within_memory
-from ..request import torchrun_processes
-from ..runner import run
-from ..stage import Stage
+from ..pipeline.options import Option, flag, options
+from ..pipeline.request import torchrun_processes
+from ..pipeline.runner import run
+from ..pipeline.stage import Stage
 from ..store import Workspace
 from .output import Report, describe, plain
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..dataset import Dataset
-from ..graph import MultiMap
+from ..graph.adjacency import MultiMap
+from ..graph.dataset import Dataset
 
 if TYPE_CHECKING:
-    from ..scoring import Explanation, Scorer
+    from .scoring import Explanation, Scorer
 
 COUNTS_ALONE = "counts alone"  # in place of their weight
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..dataset import Dataset
 from ..errors import NotFinite
-from ..graph import Answers
-from ..progress import bar
-from ..scoring import Scorer, finite, score, score_without
+from ..graph.adjacency import Answers
+from ..graph.dataset import Dataset
+from ..pipeline.progress import bar
 from .calibration import odds
+from .scoring import Scorer, finite, score, score_without
 
 CELLS = {"cpu": 2**24, "cuda": 2**28}  # scores held at once
 

@@ -6,11 +6,11 @@ import torch
 from loguru import logger
 from torch import Tensor
 
-from ..dataset import Dataset
-from ..ranking import rank
-from ..scoring import Scorer, score
-from ..stage import Values
+from ..graph.dataset import Dataset
+from ..pipeline.stage import Values
 from .counting import COUNTS_ALONE, AnswerCounts, Backed
+from .ranking import rank
+from .scoring import Scorer, score
 
 WEIGHTS = (0.0, 0.5, 2.0, 8.0)
 CAUTION = 1.5  # standard errors by which a sample must favour anything over counting

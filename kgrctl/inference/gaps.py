@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dataset import Dataset
+from ..graph.dataset import Dataset
 
 # The graph is assumed to lack this many facts for each validation triple: as many as were held out.
 MISSING_PER_VALID = 2

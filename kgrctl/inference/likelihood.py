@@ -20,7 +20,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..graph import reverse
+from ..graph.adjacency import reverse
 from .calibration import CANDIDATES, Curve, Guesses
 from .engine import Engine, Found
 from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from ..config import Config, option, read_toml
 from ..errors import UserError
+from ..pipeline.options import Config, option, read_toml
 
 ROLES = ("head", "relation", "tail")
 COMPRESSIONS = (".gz", ".bz2", ".xz")

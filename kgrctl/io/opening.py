@@ -20,7 +20,7 @@ from typing import Any
 import polars as pl
 
 from ..errors import UserError, suggest
-from ..machine import free_memory
+from ..pipeline.machine import free_memory
 from .config import FORMATS, ReadingConfig, uncompressed, without_sheet
 from .streams import Meter
 from .table import TOP, Row, Table

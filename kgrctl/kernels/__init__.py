@@ -13,7 +13,7 @@ import torch
 from loguru import logger
 
 from ..errors import UserError
-from .frontier import SPARE, Nodes, View
+from ..graph.frontier import SPARE, Nodes, View
 from .spec import Kernels, Messages, Summary, Update
 
 __all__ = ["SPARE", "Kernels", "Messages", "Nodes", "Summary", "Update", "View", "load"]

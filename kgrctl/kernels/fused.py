@@ -12,7 +12,7 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
-from .frontier import Nodes, View
+from ..graph.frontier import Nodes, View
 from .spec import Activation, Aggregation, Kernels, Messages, Summary, Update
 
 Pass = Callable[..., Sequence[Tensor]]

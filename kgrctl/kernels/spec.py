@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .frontier import Nodes, View
+from ..graph.frontier import Nodes, View
 
 Aggregation = Literal["sum", "mean", "max"]
 Activation = Literal["identity", "relu", "tanh"]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..scoring import read_tensors, write_tensors
+from ..inference.scoring import read_tensors, write_tensors
 from ..store.workspace import replace_file
 from .schedule import State
 from .update import Update

@@ -11,21 +11,20 @@ import torch
 from loguru import logger
 from torch import Tensor
 
-from ..contention import share_cores
-from ..dataset import Dataset
-from ..distributed import team
 from ..errors import NotFinite, TooLarge, UserError
-from ..graph import shuffled
+from ..graph.adjacency import shuffled
+from ..graph.dataset import Dataset
 from ..inference import likelihood
 from ..inference.counting import backed
 from ..inference.engine import Engine
 from ..inference.fallback import compare_with_counting
-from ..progress import bar, clock, compiling
-from ..ranking import CALIBRATION_SAMPLE, rank
-from ..scoring import WEIGHTS, write_curve, write_tensors
-from ..stage import Job, Salvaged, Values
+from ..inference.ranking import CALIBRATION_SAMPLE, rank
+from ..inference.scoring import WEIGHTS, write_curve, write_tensors
+from ..kernels.contention import share_cores
+from ..pipeline.progress import bar, clock, compiling
+from ..pipeline.stage import Job, Salvaged, Values
 from ..store.artifact import HISTORY
-from . import checkpoint
+from . import checkpoint, collectives
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
@@ -51,15 +50,19 @@ def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
 class _Run:
     def __init__(self, job: Job[Any], dataset: Dataset, task: Task) -> None:
         self.job, self.config, self.dataset, self.task = job, job.config, dataset, task
-        steps = min(math.ceil(task.examples / job.config.batch_size), task.examples // team.size())
+        steps = min(
+            math.ceil(task.examples / job.config.batch_size),
+            task.examples // collectives.world_size(),
+        )
         if not steps:
+            processes = collectives.world_size()
             raise UserError(
-                f"{task.examples} training queries are too few for {team.size()} processes."
+                f"{task.examples} training queries are too few for {processes} processes."
             )
         self.schedule = Schedule(job.config, steps)
         self.update, self.state = Update(job.config, task), State()
         self.best: checkpoint.Weights = {}
-        on_one_gpu = dataset.device.type == "cuda" and team.size() == 1
+        on_one_gpu = dataset.device.type == "cuda" and collectives.world_size() == 1
         self.replay = Replay(task, self.update) if on_one_gpu and task.replayable else None
         self.batches: dict[int, tuple[Tensor, ...]] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
@@ -77,7 +80,7 @@ class _Run:
         except NotFinite:
             message = f"Training diverged by step {self.state.step}: try a lower --lr."
             if not self.best:
-                if team.rank() == 0:
+                if collectives.rank() == 0:
                     self.job.checkpoint.unlink(missing_ok=True)
                 raise UserError(message) from None
             self.task.model.load_state_dict(self.best)
@@ -91,7 +94,7 @@ class _Run:
             with compiling():
                 before = self.snapshot()
                 self.task.model.train()
-                self.task.loss(team.share(self.batch())[:8]).backward()
+                self.task.loss(collectives.share(self.batch())[:8]).backward()
                 self.task.model.load_state_dict(before)
                 self.task.statistics()
 
@@ -99,11 +102,11 @@ class _Run:
         state, schedule = self.state, self.schedule
         start, saved, queries = clock() - state.seconds, state.seconds, state.queries
         with checkpoint.deferred_signals() as stop, bar("Training") as report:
-            while not team.largest(bool(stop))[0]:
+            while not collectives.all_reduce_max(bool(stop))[0]:
                 finished = schedule.finished(state)
                 if finished or schedule.marks(state) > state.checks:
                     self.check()
-                    (state.seconds,) = team.largest(clock() - start)
+                    (state.seconds,) = collectives.all_reduce_max(clock() - start)
                     finished = schedule.finished(state) or finished
                     if finished:
                         return
@@ -114,7 +117,7 @@ class _Run:
                     self.save()
                     saved = state.seconds
                 self.step()
-                (state.seconds,) = team.largest(clock() - start)
+                (state.seconds,) = collectives.all_reduce_max(clock() - start)
                 report(schedule.fraction(state), state.queries - queries)
             self.save()
             logger.info("Stopped at step {}. The same command resumes from here.", state.step)
@@ -139,7 +142,7 @@ class _Run:
         if not self.task.model.training:
             self.task.model.train()
         self.update.prepare(self.schedule.learning_rate(state), state.step)
-        most = len(batch) // team.size()
+        most = len(batch) // collectives.world_size()
         if state.step % REGROUP_STEPS == 0:
             state.pieces = max(1, state.pieces // 2)
         while (loss := self.attempt(batch, min(state.pieces, most))) is None:
@@ -154,7 +157,10 @@ class _Run:
 
     def attempt(self, batch: Tensor, pieces: int) -> Tensor | None:
         """Update the weights and return this rank's loss; None if a piece did not fit."""
-        seed, total = self.seed(1 + team.rank(), self.state.step), torch.zeros_like(self.loss_sum)
+        seed, total = (
+            self.seed(1 + collectives.rank(), self.state.step),
+            torch.zeros_like(self.loss_sum),
+        )
         try:
             if self.replay and pieces == 1:
                 return self.replay(batch, seed)
@@ -162,7 +168,7 @@ class _Run:
                 self.replay.forget()
             (torch.cuda if batch.is_cuda else torch.default_generator).manual_seed(seed)
             self.task.model.zero_grad()
-            for piece in team.share(batch).tensor_split(pieces):
+            for piece in collectives.share(batch).tensor_split(pieces):
                 loss = self.task.loss(piece) * (len(piece) / len(batch))
                 loss.backward()
                 self.task.after_backward()
@@ -170,15 +176,19 @@ class _Run:
         except TooLarge:
             return None
         except torch.OutOfMemoryError:
-            if team.size() > 1:  # the other ranks do not know, and cannot start again with us
+            if (
+                collectives.world_size() > 1
+            ):  # the other ranks do not know, and cannot start again with us
                 raise TooLarge from None
             return None
-        team.pool_gradients(self.update.parameters)
+        collectives.all_reduce_gradients(self.update.parameters)
         self.update()
         return total
 
     def mean_loss(self) -> float:
-        if not math.isfinite(mean := float(team.pool(self.loss_sum)) / max(self.loss_steps, 1)):
+        if not math.isfinite(
+            mean := float(collectives.all_reduce_sum(self.loss_sum)) / max(self.loss_steps, 1)
+        ):
             raise NotFinite
         return mean
 
@@ -186,7 +196,7 @@ class _Run:
     def validate(self) -> float:
         self.task.model.eval()
         learnt = self.task.model.state_dict()
-        team.copy_leader(b for name, b in self.task.model.named_buffers() if name in learnt)
+        collectives.broadcast(b for name, b in self.task.model.named_buffers() if name in learnt)
         sample = self.valid[: self.state.sample]
         return rank(self.task.scorer(), sample, self.dataset.fitting_answers).metrics()["mrr"]
 
@@ -202,7 +212,7 @@ class _Run:
         self.update.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
         self.update.swap_mean()
-        (took,) = team.largest(clock() - start)
+        (took,) = collectives.all_reduce_max(clock() - start)
         state.validation_seconds += took
         state.reserve = 1.3 * took * (1 + self.task.tuning_passes) + self.calibration_time(took)
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
@@ -229,7 +239,7 @@ class _Run:
 
     def save(self) -> None:
         self.mean_loss()
-        if team.rank() == 0:
+        if collectives.rank() == 0:
             checkpoint.save(
                 self.job.checkpoint, self.task.model, self.update, self.state, self.best
             )
@@ -254,7 +264,7 @@ class _Run:
             results |= compare_with_counting(
                 scorer, self.dataset, sample, mrr, self.config.fallback
             )
-        if team.rank() == 0:
+        if collectives.rank() == 0:
             engine = Engine(backed(scorer, self.dataset, results), self.dataset)
             curve = likelihood.fit(engine, state.calibration_sample)
             write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())

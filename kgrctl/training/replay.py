@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..progress import compiling
-from ..sizes import Capacities
+from ..graph.padding import Capacities
+from ..pipeline.progress import compiling
 from .task import Task
 from .update import Update
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from ..config import TrainingConfig
+from ..pipeline.options import TrainingConfig
 
 WIND_DOWN = 0.2  # after a plateau, a cooling run goes on for this share of its steps so far
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..scoring import Scorer
-from ..stage import Job, Values
+from ..inference.scoring import Scorer
+from ..pipeline.stage import Job, Values
 
 
 class Task(ABC):

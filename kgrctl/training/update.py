@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from ..config import TrainingConfig
+from ..pipeline.options import TrainingConfig
 from .task import Task
 
 MOMENTUM = 0.95

@@ -14,7 +14,7 @@ from kgrctl.inference import likelihood
 from kgrctl.inference.counting import backed
 from kgrctl.inference.engine import Engine
 from kgrctl.inference.fallback import compare_with_counting
-from kgrctl.progress import bar
+from kgrctl.pipeline.progress import bar
 from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, rank
 from kgrctl.scoring import WEIGHTS, Scorer, finite, score, write_curve, write_tensors
 from kgrctl.stage import Job, Values, graphs_of
@@ -28,7 +28,7 @@ TIES = (30.0, 5.0)  # how strongly a relation's own weights may be tied to the s
 GRAPHS = ["own", "same entities", "same relations"]
 
 
-class Contests(NamedTuple):
+class Examples(NamedTuple):
     """For each validation triple, the wrong answers that the parts favour."""
 
     scores: Tensor  # [triples, candidates, parts], less the answer's
@@ -36,8 +36,8 @@ class Contests(NamedTuple):
     relation: Tensor
     close: Tensor  # whether some part puts the answer among its rivals
 
-    def take(self, rows: Tensor) -> Contests:
-        return Contests(*(field[rows] for field in self))
+    def take(self, rows: Tensor) -> Examples:
+        return Examples(*(field[rows] for field in self))
 
     def margins(self, weights_RP: Tensor) -> Tensor:
         mixed = (self.scores * weights_RP.index_select(0, self.relation)[:, None]).sum(2)
@@ -56,10 +56,10 @@ def blend(job: Job[BlendConfig]) -> Values:
         raise UserError("The dataset has no validation triples to fit a blend on.")
     parts, kinds = load_parts(models, dataset, job.runtime), 2 * dataset.relations
     triples = dataset.shuffled_valid()[: job.config.sample]
-    contests = gather(list(parts.values()), triples, dataset)
+    examples = gather(list(parts.values()), triples, dataset)
     # A triple's two directions, and its mirror, share a fold.
     fold = (triples[:, 0] + triples[:, 2]).cpu() % FOLDS
-    weights, form = choose(contests, fold, kinds, job.config.per_relation)
+    weights, form = choose(examples, fold, kinds, job.config.per_relation)
     scorer = Blend(parts, weights.to(dataset.device))
     sample = triples[:CALIBRATION_SAMPLE]
     mrr = rank(scorer, sample, dataset.fitting_answers).metrics()["mrr"]
@@ -68,7 +68,7 @@ def blend(job: Job[BlendConfig]) -> Values:
     curve = likelihood.fit(engine, min(job.config.sample, CALIBRATION_SAMPLE))
     write_tensors(job.out / WEIGHTS, {"weights": weights})
     write_curve(job.out, curve)
-    shares = F.normalize(weights, p=1)[contests.relation].mean(0).tolist()
+    shares = F.normalize(weights, p=1)[examples.relation].mean(0).tolist()
     return {
         "valid_mrr": mrr,
         "valid_queries": len(sample),
@@ -81,7 +81,7 @@ def blend(job: Job[BlendConfig]) -> Values:
 
 
 @torch.no_grad()
-def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Contests:
+def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Examples:
     size, found = min(256, *(part.batch_size for part in parts)), []
     with bar("Scoring") as report:
         for start in range(0, len(triples), size):
@@ -99,11 +99,11 @@ def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Contests:
             close = (best[:, :, -1] < 0).any(0)
             found.append([t.cpu() for t in (values.nan_to_num(neginf=0), rival, relation, close)])
             report(start / len(triples), start)
-    return Contests(*map(torch.cat, zip(*found, strict=True)))
+    return Examples(*map(torch.cat, zip(*found, strict=True)))
 
 
 def choose(
-    contests: Contests, fold: Tensor, kinds: int, per_relation: bool | None
+    examples: Examples, fold: Tensor, kinds: int, per_relation: bool | None
 ) -> tuple[Tensor, str]:
     """The weights [R, parts] of the form that does best on the folds it was not fitted to.
 
@@ -113,24 +113,24 @@ def choose(
     def tried(tie: float | None) -> Tensor:
         found = torch.zeros(len(fold), dtype=torch.float64)
         for held_out in (fold == k for k in range(FOLDS)):
-            weights = fit(contests.take(~held_out), kinds, tie)
-            found[held_out] = contests.take(held_out).reciprocal(weights)
+            weights = fit(examples.take(~held_out), kinds, tie)
+            found[held_out] = examples.take(held_out).reciprocal(weights)
         return found
 
     ties = [None] * (not per_relation) + list(TIES) * (per_relation is not False)
     results = {tie: tried(tie) for tie in ties}
     tie = max(ties, key=lambda tie: float(results[tie].mean()))
-    alone = [row.expand(kinds, -1) for row in torch.eye(contests.scores.shape[2])]
-    single = max(alone, key=lambda weights: float(contests.reciprocal(weights).mean()))
-    gain = contests.reciprocal(single) - results[tie]
+    alone = [row.expand(kinds, -1) for row in torch.eye(examples.scores.shape[2])]
+    single = max(alone, key=lambda weights: float(examples.reciprocal(weights).mean()))
+    gain = examples.reciprocal(single) - results[tie]
     if not per_relation and gain.mean() > 2 * (gain.var(correction=0) / len(gain)).sqrt():
         return single.contiguous(), "one part"
-    return fit(contests, kinds, tie), "shared" if tie is None else "per relation"
+    return fit(examples, kinds, tie), "shared" if tie is None else "per relation"
 
 
-def fit(contests: Contests, kinds: int, tie: float | None) -> Tensor:
+def fit(examples: Examples, kinds: int, tie: float | None) -> Tensor:
     """Positive weights, by cross-entropy. Hopeless queries would only ask for flat scores."""
-    contests, parts = contests.take(contests.close), contests.scores.shape[2]
+    examples, parts = examples.take(examples.close), examples.scores.shape[2]
     shared, own = (torch.zeros(shape, requires_grad=True) for shape in (parts, (kinds, parts)))
     search = torch.optim.LBFGS([shared, own], max_iter=30, line_search_fn="strong_wolfe")
 
@@ -139,9 +139,9 @@ def fit(contests: Contests, kinds: int, tie: float | None) -> Tensor:
 
     def loss() -> Tensor:
         search.zero_grad()
-        surprise = F.pad(contests.margins(weights()), (1, 0)).logsumexp(1).sum()
+        surprise = F.pad(examples.margins(weights()), (1, 0)).logsumexp(1).sum()
         penalty = 0.1 * shared.square().sum() + (tie or 0) * own.square().sum()
-        total = (surprise + penalty) / (len(contests.relation) + 1)
+        total = (surprise + penalty) / (len(examples.relation) + 1)
         total.backward()
         return total
 

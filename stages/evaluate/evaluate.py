@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.distributed import team
 from kgrctl.errors import UserError
-from kgrctl.graph import shuffled
+from kgrctl.graph.adjacency import shuffled
 from kgrctl.inference.counting import AnswerCounts, Backed
-from kgrctl.progress import bar, clock, compiling
+from kgrctl.pipeline.progress import bar, clock, compiling
 from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
+from kgrctl.training import collectives
 
 from . import EvalConfig
 
@@ -56,7 +56,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         name: getattr(ranks, name).numpy() for name in ("rank", "reciprocal", "better", "tied")
     }
     table = pl.DataFrame({"asked": ["tail"] * half + ["head"] * half, **columns})
-    if team.rank() == 0:
+    if collectives.rank() == 0:
         dataset.named(stored.repeat(2, 1)).hstack(table).write_ipc(job.out / RANKS)
         curve.reliability(ranks.guesses).write_ipc(job.out / RELIABILITY)
     return {

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.distributed import team
+from kgrctl.training import collectives
 
 
 def xavier(*shape: int) -> nn.Parameter:
@@ -50,7 +50,7 @@ class BatchNorm(nn.Module):
     variance: Tensor
 
     def __init__(self, channels: int, pooled: bool = True) -> None:
-        """`pooled`: the rows are queries, of which each rank of a team has only its share."""
+        """`pooled`: the rows are queries, of which each rank has only its share."""
         super().__init__()
         self.pooled = pooled
         self.gain, self.bias = (
@@ -61,7 +61,7 @@ class BatchNorm(nn.Module):
         self.register_buffer("variance", torch.ones(channels))
 
     def forward(self, x: Tensor, track: bool = True) -> Tensor:
-        if self.training and self.pooled and team.size() > 1:
+        if self.training and self.pooled and collectives.world_size() > 1:
             return self.across_ranks(x.float(), track)
         batched = self.training and len(x) > 1
         mean, variance = (self.mean, self.variance) if track or not batched else (None, None)
@@ -71,7 +71,7 @@ class BatchNorm(nn.Module):
         rows = x.movedim(1, -1)
         flat = rows.reshape(-1, len(self.gain)).double()
         moments = flat.new_full(self.gain.shape, len(flat)), flat.sum(0), flat.square().sum(0)
-        count, total, squares = team.pool(torch.stack(moments))
+        count, total, squares = collectives.all_reduce_sum(torch.stack(moments))
         mean = total / count
         variance = squares / count - mean.square()
         if track:
@@ -81,7 +81,9 @@ class BatchNorm(nn.Module):
         return ((rows - mean.float()) * scale + self.bias).movedim(-1, 1)
 
 
-def steadily(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:
+def in_rounded_sizes(
+    function: Callable[..., tuple[Tensor, ...]], *rows: Tensor
+) -> tuple[Tensor, ...]:
     """Apply a row-wise function at one of few sizes. A CPU compiles bfloat16 products for each."""
     if not (spare := -len(rows[0]) % 64) or rows[0].is_cuda:
         return function(*rows)

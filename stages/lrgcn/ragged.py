@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from kgrctl.graph import offsets
-from kgrctl.sizes import Entries, spread
+from kgrctl.graph.adjacency import offsets
+from kgrctl.graph.padding import Entries, spread
 
 
 class Lists:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kgrctl.kernels import Kernels, Messages, Nodes, Summary, Update, View
 
 from .config import MokgrConfig
-from .profiles import Described
+from .profiles import EntityFeatures
 
 MASKS = 251  # dropout masks drawn per layer and step; rows take them in turn
 
@@ -93,7 +93,7 @@ class Step:
     sources: Nodes
     sent: Messages
     relation: Tensor
-    described: Described | None
+    described: EntityFeatures | None
     table: Tensor | None  # the entities' features at this layer, if they are known already
 
     def __post_init__(self) -> None:

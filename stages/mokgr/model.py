@@ -16,25 +16,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.errors import TooLarge
+from kgrctl.graph.padding import maybe
+from kgrctl.graph.pagerank import Subgraphs
 from kgrctl.kernels import SPARE, Kernels, Nodes, Summary, View
-from kgrctl.sizes import maybe
 from kgrctl.stage import plugin
-from kgrctl.subgraphs import Subgraphs
 
 from .config import MokgrConfig
 from .gates import BinaryGate, Choice, NoisyTopK
 from .layer import GruCell, Layer, Step
-from .profiles import Census, Described, Profiles
+from .profiles import EntityFeatures, ProfileIndex, Profiles
 from .pruners import Candidates
 
 NEW = 2**62  # the origin of a node that has no previous state
 
 
 @dataclass(frozen=True)
-class World:
+class GraphContext:
     """What does not depend on the query. Ranking surveys it once; training, at every step."""
 
-    census: Census | None = None
+    census: ProfileIndex | None = None
     subgraphs: Subgraphs | None = None
     memory: float = math.inf  # bytes for one batch
     features: Tensor | None = None  # [U, 2D]
@@ -48,7 +48,7 @@ class Outcome:
     pruning: dict[int, Tensor]  # by layer: expert weights [B, experts], 0 where none was needed
     variation: dict[int, Tensor]  # by layer: what (18) tested, NaN where it did not apply
     steps: list[tuple[Step, Nodes]]  # if traced: each layer's messages, and the nodes it kept
-    described: Described | None
+    described: EntityFeatures | None
 
 
 class MoKGR(nn.Module):
@@ -68,7 +68,12 @@ class MoKGR(nn.Module):
         self.binary_gate = BinaryGate(width, config.stop_threshold) if config.binary_gate else None
 
     def forward(
-        self, world: World, view: View, subject: Tensor, relation: Tensor, trace: bool = False
+        self,
+        world: GraphContext,
+        view: View,
+        subject: Tensor,
+        relation: Tensor,
+        trace: bool = False,
     ) -> Outcome:
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
         dense = len(subject), view.graph.entities
@@ -161,7 +166,7 @@ class MoKGR(nn.Module):
         kept_by = crowded.new_ones(len(merit), len(new) + 1)  # the last column is for padding
         return kept_by.scatter_(1, rows.expand_as(merit), self.kernels.top(nodes, merit, budget))
 
-    def survey(self, world: World) -> World:
+    def survey(self, world: GraphContext) -> GraphContext:
         """Add what the current weights make of the entities' profiles."""
         if self.profiles is None or world.census is None:
             return world
@@ -169,7 +174,7 @@ class MoKGR(nn.Module):
         if not self.training:
             tables = [layer.describe(features) for layer in self.layers]  # type: ignore[operator]
             features = features.double()
-        return World(world.census, world.subgraphs, world.memory, features, tables)
+        return GraphContext(world.census, world.subgraphs, world.memory, features, tables)
 
 
 def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:

@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.graph import Graph, offsets
+from kgrctl.graph.adjacency import Graph, offsets
+from kgrctl.graph.padding import ranges, spread
 from kgrctl.kernels import Nodes, View
-from kgrctl.sizes import ranges, spread
 
 from .gates import mlp
 
@@ -45,7 +45,7 @@ class Bags:
         return Bags(offsets(sizes), row, self.relation[entry], self.value[entry])
 
 
-class Census:
+class ProfileIndex:
     """A graph's distinct profiles, and which one each entity has."""
 
     def __init__(self, graph: Graph) -> None:
@@ -89,7 +89,7 @@ def _visible_counts(view: View) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Described:
+class EntityFeatures:
     """The entities as one batch sees them."""
 
     features: Tensor  # [U, 2D], then two rows for each query that hides edges
@@ -135,8 +135,8 @@ class Profiles(nn.Module):
         return features + self.deeper(F.layer_norm(features, features.shape[-1:]))
 
     def forward(
-        self, census: Census, features: Tensor, view: View, subject: Tensor, relation: Tensor
-    ) -> Described:
+        self, census: ProfileIndex, features: Tensor, view: View, subject: Tensor, relation: Tensor
+    ) -> EntityFeatures:
         """`features` encodes the census. The prior scores every entity, reached or not."""
         ends, of_subject = None, features.index_select(0, census.profile_N[subject])
         if not view.is_whole:
@@ -151,7 +151,7 @@ class Profiles(nn.Module):
         prior_BU = (asking @ features.T).float() + self._own(relation, census.own_counts(relation))
         prior_BN = prior_BU.gather(1, census.profile_N.expand(len(subject), -1))
         if ends is None:
-            return Described(features, prior_BN, census.profile_N, None, asking)
+            return EntityFeatures(features, prior_BN, census.profile_N, None, asking)
         prior_B2 = self._prior(visible, edited, asking, relation).float()
         # If both ends are one entity, its two rows are equal and may be written only once.
         loops = ends[:, :1] == ends[:, 1:]
@@ -159,7 +159,7 @@ class Profiles(nn.Module):
             [prior_B2[:, :1], prior_B2[:, 1:].where(~loops, prior_B2[:, 1:].detach())], 1
         )
         prior_BN.scatter_(1, ends, prior_B2)
-        return Described(
+        return EntityFeatures(
             torch.cat([features, edited.flatten(0, 1)]), prior_BN, census.profile_N, ends, asking
         )
 

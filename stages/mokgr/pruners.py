@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
 from kgrctl.kernels import Nodes
 
 

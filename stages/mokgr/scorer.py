@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
+from kgrctl.graph.pagerank import Subgraphs
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, Explanation, read_tensors, relation_rows
 from kgrctl.store import Artifact
-from kgrctl.subgraphs import Subgraphs
 
 from .config import MokgrConfig
 from .explain import explain
-from .model import MoKGR, Outcome, World
-from .profiles import Census
+from .model import GraphContext, MoKGR, Outcome
+from .profiles import ProfileIndex
 
 # The weights that have a row for each directed relation, and one for the self-loop.
 BY_RELATION = re.compile(
@@ -30,7 +30,7 @@ BY_RELATION = re.compile(
 
 class MokgrScorer:
     def __init__(
-        self, model: MoKGR, graph: Graph, world: World, whole_pair: Callable[[], bool]
+        self, model: MoKGR, graph: Graph, world: GraphContext, whole_pair: Callable[[], bool]
     ) -> None:
         """`whole_pair` tells whether training hid all edges between a query's two entities."""
         self.model, self.graph, self.whole_pair = model.eval(), graph, cache(whole_pair)
@@ -77,13 +77,15 @@ def hides_pairs(config: MokgrConfig, dataset: Dataset) -> bool:
 
 def world_of(
     config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None
-) -> World:
+) -> GraphContext:
     graph, subgraphs = dataset.graph, None
     if ppr:
         same = dataset.is_training_graph_of(ppr)
         subgraphs = Subgraphs.open(ppr, graph, runtime.kernels, same_graph=same)
-    return World(
-        Census(graph) if config.profiles else None, subgraphs, runtime.memory(config.max_memory)
+    return GraphContext(
+        ProfileIndex(graph) if config.profiles else None,
+        subgraphs,
+        runtime.memory(config.max_memory),
     )
 
 

@@ -10,14 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
-from kgrctl.distributed import team
-from kgrctl.graph import shuffled
+from kgrctl.graph.adjacency import shuffled
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
-from kgrctl.training import Task, fit
+from kgrctl.training import Task, collectives, fit
 
 from . import pruners
 from .config import MokgrConfig
@@ -56,7 +55,7 @@ class MokgrTask(Task):
         triples = self.triples[batch]
         subject, relation, answer = triples.unbind(1)
         view = View.without(self.dataset.graph, triples, whole_pair=self.whole_pair)
-        with team.fitting():
+        with collectives.sharing_out_of_memory():
             outcome = self.model(self.model.survey(self.world), view, subject, relation)
             if self.config.filtered_loss:
                 query, other = self.dataset.train_answers.lookup(subject, relation)
@@ -83,7 +82,9 @@ class MokgrTask(Task):
         config, lengths = self.config, outcome.lengths
         idle = lengths.weights.new_zeros(len(lengths.weights), len(config.pruner_names))
         layers = [outcome.pruning.get(length, idle) for length in range(1, config.max_length + 1)]
-        sums = team.pool(torch.cat([lengths.weights, lengths.load, *layers], 1).sum(0))
+        sums = collectives.all_reduce_sum(
+            torch.cat([lengths.weights, lengths.load, *layers], 1).sum(0)
+        )
         count = len(config.lengths)
         weights, load, pruning = (
             sums[:count],

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.errors import UserError
-from kgrctl.graph import Graph
-from kgrctl.progress import bar, clock
+from kgrctl.graph.adjacency import Graph
+from kgrctl.graph.pagerank import CONTINUE, LISTS, Subgraphs, iterate, transitions
+from kgrctl.pipeline.progress import bar, clock
 from kgrctl.stage import Job, Values
-from kgrctl.subgraphs import CONTINUE, LISTS, Subgraphs, iterate, transitions
 
 from . import PprConfig
 

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
+from kgrctl.graph.pagerank import CONTINUE
 from kgrctl.kernels.cpu.launch import kernel, threads
-from kgrctl.subgraphs import CONTINUE
 
 
 @kernel

@@ -12,7 +12,7 @@ from loguru import logger
 
 from kgrctl.errors import UserError
 from kgrctl.io.streams import unpack
-from kgrctl.progress import bar
+from kgrctl.pipeline.progress import bar
 from kgrctl.stage import Values
 from kgrctl.store import file_digest
 from kgrctl.store.scratch import delete

@@ -17,7 +17,7 @@ from kgrctl.io.config import ROLES, ReadingConfig
 from kgrctl.io.edges import EdgeFile
 from kgrctl.io.opening import open_table
 from kgrctl.io.table import canonical
-from kgrctl.machine import free_memory
+from kgrctl.pipeline.machine import free_memory
 
 from .limits import check_memory
 

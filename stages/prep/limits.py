@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kgrctl.errors import UserError
-from kgrctl.machine import free_memory
+from kgrctl.pipeline.machine import free_memory
 
 # The peak memory of preparing, measured on ten million triples.
 BYTES_PER_TRIPLE, BYTES_PER_ENTITY, COPIES_OF_NAMES = 80, 200, 4

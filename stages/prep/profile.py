@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kgrctl.distances import FARTHEST, LABELS, hops
+from kgrctl.graph.distances import FARTHEST, LABELS, hops
 from kgrctl.stage import Values
 
 from .overlap import Overlap

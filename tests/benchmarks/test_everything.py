@@ -10,7 +10,7 @@ import pytest
 from support import SHARED, Cli, write_triples
 
 import kgrctl
-from kgrctl_stages.demo import family_tree
+from kgrctl_stages.commands.demo import family_tree
 
 REGISTERED = ["family", "wn18rr", "fb15k237", "nell23k", "codex-s"]
 FOLDERS = ["nell995", "yago3-10-quarter"]

@@ -13,7 +13,7 @@ import torch
 from support import SHARED, Cli
 
 import kgrctl
-from kgrctl.progress import clock
+from kgrctl.pipeline.progress import clock
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import load_scorer
 

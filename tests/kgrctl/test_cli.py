@@ -10,7 +10,7 @@ import torch
 from support import QUICK, write_triples
 
 from kgrctl.errors import UserError, within_memory
-from kgrctl.request import resolve
+from kgrctl.pipeline.request import resolve
 from kgrctl.stage import find_stage
 
 TRAIN = f"train-mokgr {QUICK} --data"

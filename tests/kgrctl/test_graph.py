@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kgrctl.graph import Answers, Graph, invert
+from kgrctl.graph.adjacency import Answers, Graph, invert
 from kgrctl.kernels import Nodes, View
 
 triples = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 2), st.integers(0, 6)), min_size=1)

@@ -128,5 +128,5 @@ def test_help_and_cache_hits_import_nothing_heavy(cli, kin):
         line = [sys.executable, "-X", "importtime", "-m", "kgrctl", *arguments]
         log = subprocess.run(line, capture_output=True, text=True, check=True).stderr
         imported = {row.split("|")[-1].strip() for row in log.splitlines()}
-        assert "kgrctl.runner" in imported
+        assert "kgrctl.pipeline.runner" in imported
         assert not imported & {"torch", "numpy", "polars", "numba", "h5py"}

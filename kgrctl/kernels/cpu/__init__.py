@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...graph import offsets
-from ..frontier import Nodes, View
+from ...graph.adjacency import offsets
+from ...graph.frontier import Nodes, View
 from ..fused import FusedKernels, blank_gradients, summed_gradients
 from ..spec import Aggregation, Messages, Summary, Update
 from . import dots, edges, readout, updates

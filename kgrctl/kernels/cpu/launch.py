@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic
 from torch import Tensor
 
-from ...progress import compiling
+from ...pipeline.progress import compiling
 from .simd import INDEX, Rows
 
 # For functions that kernels call. Division by zero gives inf or NaN, as it does in torch.

@@ -10,8 +10,8 @@ import torch
 import triton
 from torch import Tensor
 
-from ...graph import Graph
-from ..frontier import SPARE, Nodes, View
+from ...graph.adjacency import Graph
+from ...graph.frontier import SPARE, Nodes, View
 from ..fused import FusedKernels, blank_gradients, summed_gradients
 from ..spec import Aggregation, Messages, Summary, Update
 from . import dots, edges, readout, updates

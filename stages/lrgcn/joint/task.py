@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
-from kgrctl.distributed import team
 from kgrctl.stage import Job, Values
-from kgrctl.training import fit
+from kgrctl.training import collectives, fit
 
 from ..config import JointConfig
 from ..predictor.backbone import Encoded
@@ -49,7 +48,7 @@ class JointTask(PredictorTask):
         self.options, self.rules = config, mined.rules
         self.joint = Joint(model.config.width, mined.rules.precision).to(dataset.device)
         model.add_module("joint", self.joint)
-        self.samples = math.ceil(config.samples * config.batch_size / team.size())
+        self.samples = math.ceil(config.samples * config.batch_size / collectives.world_size())
         virtual = VirtualFacts(mined, self.triples) if config.lrc and config.beta else None
         self.virtual = virtual if virtual and len(virtual.fact) else None
         distils = config.kd and config.gamma and len(mined.rule)
@@ -134,7 +133,7 @@ def m_step(weights: Tensor, *evidence: Tensor, config: JointConfig) -> None:
     counted = (negative if literal else valid).float()
     error = belief - (torch.sigmoid(current * probability) if literal else current)
     sums, counts = (
-        team.pool(torch.zeros_like(weights).index_add_(0, rule, x))
+        collectives.all_reduce_sum(torch.zeros_like(weights).index_add_(0, rule, x))
         for x in (error * counted, counted)
     )
     step = config.rule_lr * sums / counts.clamp(min=1)

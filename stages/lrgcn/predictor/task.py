@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.distributed import team
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, read_tensors
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
-from kgrctl.training import Task, fit
+from kgrctl.training import Task, collectives, fit
 
 from ..config import PredictorConfig
 from ..layers import autocast
@@ -63,7 +62,7 @@ class PredictorTask(Task):
             _, place, valid = self.questions.lists.read(self.questions.of_fact[facts])
             facts, ones = self.questions.facts[place], valid.long()
         asked = ones.new_zeros(count).index_add_(0, self.hidden_with[facts % count], ones)
-        return self.model.backbone.encode(team.pool(asked)[self.hidden_with] > 0)
+        return self.model.backbone.encode(collectives.all_reduce_sum(asked)[self.hidden_with] > 0)
 
     def judge(
         self,

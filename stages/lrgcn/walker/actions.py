@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
 
 from ..ragged import Lists
 

@@ -9,8 +9,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from kgrctl.graph import shuffled
-from kgrctl.progress import bar
+from kgrctl.graph.adjacency import shuffled
+from kgrctl.pipeline.progress import bar
 from kgrctl.scoring import read_tensors, write_tensors
 from kgrctl.store import Artifact
 

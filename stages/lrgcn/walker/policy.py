@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph import invert
+from kgrctl.graph.adjacency import invert
 from kgrctl.kernels import Kernels
 
 from ..config import WalkerConfig
-from ..layers import autocast, dropout, in_tiles, steadily, tanh, xavier
+from ..layers import autocast, dropout, in_rounded_sizes, in_tiles, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 
@@ -108,7 +108,7 @@ class Policy(nn.Module):
         inputs = last, entities.index_select(0, walks.entity), asked, *walks.memory
         with autocast(self.config.precision, last.device):
             think = partial(self.think, remember=not last_step)
-            wish, *memory = (steadily if self.training else in_tiles)(think, *inputs)
+            wish, *memory = (in_rounded_sizes if self.training else in_tiles)(think, *inputs)
         wishes = wish.float().chunk(2, 1)
         walk, place, legal = self.actions.lists.read(walks.entity)
         relation, target = (

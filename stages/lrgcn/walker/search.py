@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kgrctl.graph import offsets
+from kgrctl.graph.adjacency import offsets
+from kgrctl.graph.padding import padded, spread
 from kgrctl.kernels import Nodes
-from kgrctl.sizes import padded, spread
 
 from ..ragged import segment_max
 from .paths import Paths

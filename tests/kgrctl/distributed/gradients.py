@@ -1,4 +1,4 @@
-"""Run under torchrun: each task's gradients in a team against those of one process."""
+"""Run under torchrun: each task's gradients on several processes against those of one process."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from support import random_dataset
 
-from kgrctl.distributed import launch, team
 from kgrctl.runtime import Runtime
 from kgrctl.stage import Job
+from kgrctl.training import collectives, launch
 from kgrctl.training.loop import _Run
 from kgrctl_stages.lrgcn.config import JointConfig, PredictorConfig, WalkerConfig
 from kgrctl_stages.lrgcn.joint import task as joint
@@ -69,7 +69,7 @@ def main():
     errors = {}
     for make in (mokgr, gnn, rl, lrgcn):
         alone, unused = after_a_step(make)
-        with team.working(None):
+        with collectives.process_group(None):
             together, unused_together = after_a_step(make)
         assert unused == unused_together
         errors[make.__name__] = float((alone - together).abs().max())

@@ -8,7 +8,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
 from kgrctl.kernels import Messages, Nodes, Update, View
 from kgrctl.kernels.gpu import TritonKernels
 

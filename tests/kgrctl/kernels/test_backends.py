@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kgrctl import kernels
-from kgrctl.graph import Graph, directed
+from kgrctl.graph.adjacency import Graph, directed
 from kgrctl.kernels import Kernels, Messages, Nodes, Update, View
 
 SPEC = Kernels()

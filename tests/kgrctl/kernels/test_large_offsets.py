@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kgrctl import kernels
-from kgrctl.graph import Graph
+from kgrctl.graph.adjacency import Graph
 from kgrctl.kernels import Messages, Nodes, Update, View
 
 WIDTH, RING = 64, 2**15

@@ -4,26 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import QUICK, as_folder, random_dataset, weights_of
 
-from kgrctl_stages.blend.fitting import Contests, choose
+from kgrctl_stages.blend.fitting import Examples, choose
 from kgrctl_stages.blend.scorer import opinion
 
 
-def contests(skill_RP, count=1200):
+def examples(skill_RP, count=1200):
     """Each part puts the answer `skill` standard deviations above its rivals."""
     torch.manual_seed(0)
     skill = torch.tensor(skill_RP)
     relation = torch.arange(count) % len(skill)
     own = skill[relation] + torch.randn(count, skill.shape[1])
     scores = torch.randn(count, 12, skill.shape[1]) - own[:, None]
-    found = Contests(scores, torch.ones(count, 12) > 0, relation, torch.ones(count) > 0)
+    found = Examples(scores, torch.ones(count, 12) > 0, relation, torch.ones(count) > 0)
     return found, torch.randint(4, (count,)), len(skill)
 
 
 def test_weights_follow_skill_and_relations_get_their_own_only_where_that_helps():
-    weights, form = choose(*contests([[2.0, 1.0, 0.0]] * 2), False)
+    weights, form = choose(*examples([[2.0, 1.0, 0.0]] * 2), False)
     assert form == "shared"
     assert weights[0].tolist() == pytest.approx([2, 1, 0], abs=0.25)
-    weights, form = choose(*contests([[2.0, 0.0], [0.0, 2.0]]), None)
+    weights, form = choose(*examples([[2.0, 0.0], [0.0, 2.0]]), None)
     assert form == "per relation"
     assert (weights / weights.sum(1, keepdim=True)).diagonal().min() > 0.8
 

@@ -1,7 +1,7 @@
 import pytest
 from support import as_folder, random_dataset, weights_of, write_triples
 
-from kgrctl_stages.demo import family_tree
+from kgrctl_stages.commands.demo import family_tree
 
 JOINT = "train-lrgcn --gpus 0 --epochs 1 --data"
 

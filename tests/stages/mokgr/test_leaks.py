@@ -7,14 +7,14 @@ from support import QUICK, as_folder, dataset_of, random_dataset
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl_stages.mokgr import MokgrConfig
-from kgrctl_stages.mokgr.model import MoKGR, World
-from kgrctl_stages.mokgr.profiles import Census
+from kgrctl_stages.mokgr.model import GraphContext, MoKGR
+from kgrctl_stages.mokgr.profiles import ProfileIndex
 from kgrctl_stages.mokgr.task import MokgrTask
 
 
 def scores_in_training(model, dataset, triples, whole_pair=False):
     view = View.without(dataset.graph, triples, whole_pair=whole_pair)
-    world = model.train().survey(World(Census(dataset.graph)))
+    world = model.train().survey(GraphContext(ProfileIndex(dataset.graph)))
     return model(world, view, triples[:, 0], triples[:, 1]).scores
 
 
@@ -45,7 +45,7 @@ def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair):
         if whole_pair:
             gone = (dataset.train[:, ::2].sort().values == triple[::2].sort().values).all(1)
         graph = dataset_of(dataset.train[~gone], entities=12, relations=3).graph
-        world = model.eval().survey(World(Census(graph)))
+        world = model.eval().survey(GraphContext(ProfileIndex(graph)))
         expected = model(world, View.whole(graph, 1), triple[:1], triple[1:2]).scores[0]
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-4)
 

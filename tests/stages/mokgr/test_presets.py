@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from support import QUICK, weights_of
 
-from kgrctl.request import resolve
+from kgrctl.pipeline.request import resolve
 from kgrctl_stages.mokgr import MokgrConfig, stage
 from kgrctl_stages.mokgr.presets import PAPER, TUNED, preset
 

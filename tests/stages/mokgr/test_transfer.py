@@ -3,7 +3,7 @@
 import pytest
 from support import QUICK, named_splits, write_splits, write_triples
 
-from kgrctl_stages.demo import family_tree
+from kgrctl_stages.commands.demo import family_tree
 
 TRAIN = f"train-mokgr {QUICK} --epochs 2 --data"
 

@@ -8,11 +8,11 @@ from support import QUICK, as_folder, dataset_of, random_dataset
 
 import kgrctl
 from kgrctl.dataset import Dataset
+from kgrctl.graph.pagerank import Subgraphs
 from kgrctl.kernels import Kernels
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import load_own_scorer
 from kgrctl.store.arrays import read_arrays
-from kgrctl.subgraphs import Subgraphs
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""A graph as tensors: the dataset, its adjacency, and what a query reaches in it."""

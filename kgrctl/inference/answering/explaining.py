@@ -1,0 +1,55 @@
+"""A scorer's paths as columns of a frame."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from ...graph.dataset import Dataset
+from ..scoring import Trail, as_shares
+
+WEIGHED = 10  # a path's weight is its share among at least so many of its answer's strongest
+PATH = pl.Struct(
+    {
+        "triples": pl.List(pl.List(pl.String)),
+        "weight": pl.Float64,
+        "rule_weight": pl.Float64,
+        "part": pl.String,
+    }
+)
+
+
+def explain(scorer: Any, dataset: Dataset, directed: Tensor, count: int) -> dict[str, pl.Series]:
+    """Columns for triples whose equal queries stand together. The scorer is from `load_scorer`."""
+    trails: list[list[Trail]] = []
+    carried, choices = [], []
+    # Each known fact hides its own edge, and so is a query of its own.
+    known = dataset.train_answers.contains(*directed.to(dataset.device).T).cpu()
+    alone = known * torch.arange(1, len(known) + 1)
+    keys = torch.cat([directed[:, :2], alone[:, None]], 1)
+    queries, sizes = torch.unique_consecutive(keys, dim=0, return_counts=True)
+    groups = directed[:, 2].split(sizes.tolist())
+    for (subject, relation, hide), answers in zip(queries.tolist(), groups, strict=False):
+        found = scorer.explain(
+            subject, relation, answers.tolist(), max(count, WEIGHED), hide=bool(hide)
+        )
+        trails += [as_shares(each)[:count] for each in found.trails]
+        carried += [found.carried_score] * len(answers)
+        choices += [json.dumps(found.choices)] * len(answers)
+    steps = [step for each in trails for trail in each for step in trail.steps]
+    stored = dataset.as_stored(torch.tensor(steps, dtype=torch.int64).view(-1, 3))
+    facts = iter(dataset.named(stored).rows())
+
+    def describe(trail: Trail) -> dict[str, Any]:
+        triples = [list(next(facts)) for _ in trail.steps]
+        return dict(zip(PATH.to_schema(), (triples, *trail[1:]), strict=True))
+
+    return {
+        "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(PATH)),
+        "carried_score": pl.Series(carried, dtype=pl.Boolean),
+        "choices": pl.Series(choices, dtype=pl.String),
+    }

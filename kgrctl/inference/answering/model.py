@@ -1,0 +1,260 @@
+"""A loaded model: names in, polars frames out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import polars as pl
+import torch
+from loguru import logger
+from torch import Tensor
+
+from ...errors import UserError
+from ...graph.dataset import Dataset
+from ...graph.vocabulary import Vocabulary
+from ...io.table import as_text, shown
+from ...pipeline.options import LARGEST
+from ...pipeline.references import Data
+from ...pipeline.stage import graphs_of
+from ...runtime import Runtime
+from ...store import Artifact
+from .. import likelihood
+from ..engine import Engine
+from ..gaps import Gaps, incompleteness
+from ..scoring import explains, load_scorer, read_curve
+from . import explaining
+
+SHORTLIST = 200  # facts that `missing` asks from their other end too, at the least
+LATE_CALIBRATION = 2**27  # scores computed to fit likelihoods, for a model that has none stored
+
+
+class Step(NamedTuple):
+    """One step of a path, in readable names."""
+
+    relation: str
+    forward: bool  # whether it follows the fact as that is stored
+    entity: str
+
+
+class Model:
+    """Entities and relations are given by name, by label, or by an IRI's local name."""
+
+    def __init__(
+        self, artifact: Artifact, data: Data, graph: str, runtime: Runtime, name: str
+    ) -> None:
+        self.artifact, self.name, self.runtime = artifact, name, runtime
+        self._split = dataset = Dataset.load(data.artifact, runtime.device)
+        self.applied = not artifact.made_from(data.artifact)
+        if self.applied:
+            logger.warning(
+                "{} was trained on another graph or version, and is applied to {} as it is now",
+                name,
+                data.name,
+            )
+        self.dataset = dataset.with_every_fact() if graph == "all" else dataset
+        # The facts that the model reasons over; `known` follows `graph` in any case.
+        self.graph = "train" if graphs_of(artifact) == "own" else graph
+        scorer = load_scorer(artifact, dataset if self.graph == "train" else self.dataset, runtime)
+        false = dataset.negatives(held_out=graph == "all")
+        self.engine = Engine(scorer, self.dataset, dataset.answers(false) if len(false) else None)
+        self.curve = read_curve(artifact)
+        self.entities = Vocabulary(dataset.entity_names, "entity")
+        self.relations = Vocabulary(dataset.relation_names, "relation")
+
+    @cached_property
+    def likelihood(self) -> likelihood.Likelihood:
+        stored, facts = self.curve.likelihood, self.dataset.train.cpu().numpy()
+        if stored is None:
+            logger.info("{} has no stored likelihoods, so they are fitted now", self.name)
+            own = Dataset.load(self.artifact.input("data"), self.runtime.device)
+            if not len(own.valid):
+                raise UserError(f"{self.name} has no validation triples to fit likelihoods on.")
+            engine = Engine(load_scorer(self.artifact, own, self.runtime), own)
+            sample = min(max(LATE_CALIBRATION // own.entities, 100), 4000)
+            stored = likelihood.fit(engine, sample).likelihood
+        gaps = Gaps(facts, self.dataset.entities, incompleteness(self._split))
+        return likelihood.Likelihood.of(stored or {}, gaps)
+
+    def predict(
+        self,
+        *,
+        relation: str,
+        head: str | None = None,
+        tail: str | None = None,
+        top: int = 10,
+        candidates: Iterable[str] | None = None,
+        include_known: bool = False,
+        explain: bool = False,
+        paths: int = 3,
+    ) -> pl.DataFrame:
+        """The best tails for a head, or heads for a tail.
+
+        Columns: entity, rank, score, probability and known; with `explain`, also paths,
+        carried_score and choices.
+        """
+        query = {"head": [head], "relation": [relation], "tail": [tail]}
+        options = top, candidates, include_known, explain, paths
+        found = self.answer(pl.DataFrame(query), *options, likelihoods=False)
+        return found.drop("query", "asked", "head", "relation", "tail")
+
+    def predict_many(
+        self,
+        queries: pl.DataFrame,
+        *,
+        top: int = 10,
+        candidates: Iterable[str] | None = None,
+        include_known: bool = False,
+        explain: bool = False,
+        paths: int = 3,
+    ) -> pl.DataFrame:
+        """`predict` for each row of head, relation and tail, of which one end is null or absent.
+
+        Further columns: query (the row), asked ("head" or "tail"), the completed triple, and its
+        likelihood, which allows that the query may lack nothing.
+        """
+        return self.answer(queries, top, candidates, include_known, explain, paths, True)
+
+    def answer(
+        self,
+        queries: pl.DataFrame,
+        top: int,
+        candidates: Iterable[str] | None,
+        include_known: bool,
+        explain: bool,
+        paths: int,
+        likelihoods: bool,
+    ) -> pl.DataFrame:
+        """`predict_many`. Likelihoods take counts of the whole graph, so one query has none."""
+        top, paths = _count("top", top), _count("paths", paths)
+        head, name, tail = _columns(queries)
+        if (wrong := head.is_null() == tail.is_null()).any():
+            raise UserError(
+                f"Query {(wrong.arg_max() or 0) + 1} must give exactly one of head and tail."
+            )
+        backwards = torch.tensor(head.is_null().to_list())
+        subject = self.entities.ids(head.fill_null(tail))
+        relation = self.relations.ids(name) + backwards * self.dataset.relations
+        offered = None if candidates is None else self._candidates(candidates)
+        found = self.engine.best(subject, relation, top, include_known, offered)
+        triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
+        columns = {
+            "query": found.query.numpy(),
+            "asked": pl.Series(["tail", "head"]).gather(backwards[found.query].long().numpy()),
+            **self.dataset.named(self.dataset.as_stored(triples)).to_dict(),
+            **self.entities.columns("entity", found.entity),
+            "rank": (
+                1 + torch.arange(len(triples)) - torch.searchsorted(found.query, found.query)
+            ).numpy(),
+            "score": found.score.numpy(),
+            "probability": self.curve(found.odds).numpy(),
+        }
+        if likelihoods:
+            columns["likelihood"] = self.likelihood.of_answers(triples, found).numpy()
+        columns["known"] = found.known.numpy()
+        return pl.DataFrame(columns | (self._explain(triples, paths) if explain else {}))
+
+    def _candidates(self, candidates: Iterable[str]) -> Tensor:
+        """A name that the graph lacks cannot be an answer, so it is passed over."""
+        names = pl.Series(list(map(str, candidates)), dtype=pl.String)
+        ids = self.entities.find(names)
+        unknown = names.filter(ids.is_null())
+        examples = ", ".join(map(shown, unknown[:5]))
+        if len(unknown) == len(names):
+            raise UserError(
+                f"None of the candidates is in the graph: {examples or 'there are none'}."
+            )
+        if len(unknown):
+            logger.warning("{} candidates are not in the graph, such as {}", len(unknown), examples)
+        return torch.tensor(ids.drop_nulls().to_numpy()).unique()
+
+    def score(
+        self, triples: pl.DataFrame, *, explain: bool = False, paths: int = 3
+    ) -> pl.DataFrame:
+        """How likely given triples are. A known one is judged with its own edge hidden."""
+        paths = _count("paths", paths)
+        head, relation, tail = _columns(triples)
+        if head.null_count() or tail.null_count():
+            raise UserError("Every triple needs its head and its tail.")
+        ids = self.entities.ids(head), self.relations.ids(relation), self.entities.ids(tail)
+        stored = torch.stack(ids, 1)
+        return self._judge(stored).with_columns(**self._explain(stored, paths) if explain else {})
+
+    def missing(
+        self,
+        relation: str | None = None,
+        *,
+        top: int = 10,
+        max_queries: int = 2000,
+        explain: bool = False,
+        paths: int = 3,
+    ) -> pl.DataFrame:
+        """The most likely missing facts, from the queries most likely to lack an answer."""
+        top, paths, gaps = _count("top", top), _count("paths", paths), self.likelihood.gaps
+        only = None if relation is None else self.relations.id(relation)
+        keys = torch.from_numpy(gaps.neediest(only, _count("max-queries", max_queries)))
+        queries = torch.stack([keys // gaps.kinds, keys % gaps.kinds], 1)
+        each = max(likelihood.ANSWERS, -(-2 * top // len(queries)))
+        found = self.engine.best(queries[:, 0], queries[:, 1], each)
+        if not len(found.query):
+            raise UserError("Every candidate is a known fact already.")
+        proposed = torch.cat([queries[found.query], found.entity[:, None]], 1)
+        order = self.likelihood.of_answers(proposed, found).argsort(descending=True, stable=True)
+        stored = self.dataset.as_stored(proposed[order[: max(2 * top, SHORTLIST)]]).unique(dim=0)
+        table = self._judge(stored).with_row_index()
+        table = table.sort("likelihood", "score", descending=True, maintain_order=True).head(top)
+        explained = self._explain(stored[table["index"].to_list()], paths) if explain else {}
+        return table.drop("index").with_columns(**explained)
+
+    def walk(self, answer: dict[str, Any], path: dict[str, Any]) -> tuple[str, list[Step]]:
+        """One of an explained row's paths, from the entity that was asked about."""
+        start = here = answer["tail" if answer.get("asked") == "head" else "head"]
+        steps = []
+        for head, relation, tail in path["triples"]:
+            forward, here = head == here, tail if head == here else head
+            steps.append(
+                Step(self.relations.readable(relation), forward, self.entities.readable(here))
+            )
+        return self.entities.readable(start), steps
+
+    def _judge(self, stored: Tensor) -> pl.DataFrame:
+        found = self.engine.judge(directed := self.dataset.directed(stored))
+        as_tail, as_head = self.curve(found.odds).view(2, -1).numpy()
+        columns = {
+            **self.entities.columns("head", stored[:, 0]),
+            **self.relations.columns("relation", stored[:, 1]),
+            **self.entities.columns("tail", stored[:, 2]),
+            "score": found.score.view(2, -1).mean(0).numpy(),
+            "probability": (as_tail + as_head) / 2,
+            "likelihood": self.likelihood.of_facts(directed, found).numpy(),
+            "as_tail": as_tail,
+            "as_head": as_head,
+            "known": found.known[: len(stored)].numpy(),
+        }
+        return pl.DataFrame(columns)
+
+    def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
+        if not explains(self.engine.scorer):
+            raise UserError(
+                f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
+            )
+        return explaining.explain(self.engine.scorer, self.dataset, directed, count)
+
+
+def _count(flag: str, value: int) -> int:
+    if value < 1:
+        raise UserError(f"--{flag} must be at least 1.")
+    return min(value, LARGEST)
+
+
+def _columns(table: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
+    if table.is_empty():
+        raise UserError("There are no queries.")
+    if "relation" not in table.columns or table["relation"].null_count():
+        raise UserError("Every query needs a relation.")
+    absent = pl.Series([None] * len(table))
+    head, relation, tail = (
+        as_text(table.get_column(role, default=absent)) for role in ("head", "relation", "tail")
+    )
+    return head, relation, tail

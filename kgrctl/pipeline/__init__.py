@@ -1,0 +1,1 @@
+"""Options, stages, requests and the runner. Nothing here imports torch."""

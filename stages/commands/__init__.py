@@ -1,0 +1,1 @@
+"""Commands that make no artifact of their own, or that drive several stages."""
