@@ -56,11 +56,12 @@ class Runtime:
         return cls(device, kernels.load(backend, device), gpus or 1)
 
     def memory(self, gigabytes: float | None = None) -> float:
-        """The bytes that one batch may use: as given if that much is free, or else a share."""
+        """The bytes that one batch may use: a share of what is free, and of a limit's rest."""
         if self.device.type == "cuda":
-            return gigabytes * 1e9 if gigabytes else 0.7 * torch.cuda.mem_get_info(self.device)[0]
-        free = machine.free_memory()
-        return min(gigabytes * 1e9, 0.8 * free) if gigabytes else min(free / 2, CPU_MEMORY)
+            free = torch.cuda.mem_get_info(self.device)[0]
+            left = gigabytes * 1e9 - torch.cuda.memory_allocated(self.device) if gigabytes else free
+            return 0.7 * min(free, left)
+        return min(machine.free_memory() / 2, gigabytes * 1e9 if gigabytes else CPU_MEMORY)
 
     def describe(self) -> str:
         if self.device.type == "cuda":

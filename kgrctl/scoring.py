@@ -1,5 +1,8 @@
 """For plug-ins: the interface to a trained model."""
 
+from .inference.batches import BatchScorer, score, score_without
+from .inference.card import Card
+from .inference.scores import Scores, listing, with_background
 from .inference.scoring import (
     CALIBRATION,
     WEIGHTS,
@@ -11,14 +14,11 @@ from .inference.scoring import (
     Trail,
     as_shares,
     explains,
-    finite,
     load_own_scorer,
     load_scorer,
     read_curve,
     read_tensors,
     relation_rows,
-    score,
-    score_without,
     write_curve,
     write_tensors,
 )
@@ -26,15 +26,18 @@ from .inference.scoring import (
 __all__ = [
     "CALIBRATION",
     "WEIGHTS",
+    "BatchScorer",
+    "Card",
     "Embedder",
     "Explainer",
     "Explanation",
     "Hider",
     "Scorer",
+    "Scores",
     "Trail",
     "as_shares",
     "explains",
-    "finite",
+    "listing",
     "load_own_scorer",
     "load_scorer",
     "read_curve",
@@ -42,6 +45,7 @@ __all__ = [
     "relation_rows",
     "score",
     "score_without",
+    "with_background",
     "write_curve",
     "write_tensors",
 ]

@@ -19,6 +19,7 @@ from ..pipeline.request import torchrun_processes
 from ..pipeline.runner import run
 from ..pipeline.stage import Stage
 from ..store import Workspace
+from ..store.artifact import remembering_digests
 from .output import Report, describe, plain
 
 
@@ -39,7 +40,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
         as_json, root = arguments.pop("json"), arguments.pop("workspace")
         try:
             # Whatever a library prints is not the result.
-            with redirect_stdout(sys.stderr), within_memory():
+            with redirect_stdout(sys.stderr), within_memory(), remembering_digests():
                 report = function(workspace=Workspace(root), **arguments)
         except UserError as error:
             _fail(str(error), as_json)

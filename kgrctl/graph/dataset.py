@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..pipeline.machine import release_freed_memory
 from ..store import Artifact
 from ..store.arrays import read_arrays
-from .adjacency import Answers, Graph, MultiMap, directed, reverse, shuffled
+from ..store.indexes import indexed, is_indexed
+from .adjacency import Answers, Graph, directed, reverse, shuffled
+from .hiding import View
+from .profiles import ProfileIndex
 
 HARDLY_EVER = 0.01  # of the validation triples
+WORTH_STORING = 200_000  # triples; a smaller graph is indexed in a few hundredths of a second
+INDEX_VERSION = 1  # raise it whenever an index's arrays change
+Index = TypeVar("Index", Graph, ProfileIndex)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,39 +37,42 @@ class Dataset:
     test: Tensor
     artifact: Artifact | None = None
     prefix: str = ""  # "ind_" for an inductive dataset's second graph
-    edited: bool = False  # `train` is no longer the artifact's
     # After a split by date: late triples that training states by another relation. They are known.
     unranked: Tensor | None = None
+    # What `train` holds, if its indexes may be kept on disk. A changed copy does not inherit it.
+    _stored_as: str | None = field(default=None, init=False)
 
     @classmethod
     def load(cls, artifact: Artifact, device: torch.device, *, unseen: bool = False) -> Dataset:
         """With `unseen`, an inductive dataset's second graph, which has entities of its own."""
-        arrays, facts = read_arrays(artifact.path / "triples.h5"), artifact.results
+        arrays, counts = read_arrays(artifact.path / "triples.h5"), artifact.results
         prefix = "ind_" if unseen else ""
-        names = [prefix + split for split in ("train", "valid", "test")]
         train, valid, test = (
-            torch.from_numpy(arrays[name]).to(device, torch.int64) for name in names
+            torch.from_numpy(arrays[prefix + split]).to(device, torch.int64)
+            for split in ("train", "valid", "test")
         )
-        sizes, late = (
-            (facts[f"{prefix}entities"], facts["relations"]),
-            arrays.get(f"{prefix}unranked"),
-        )
+        sizes = counts[f"{prefix}entities"], counts["relations"]
+        late = arrays.get(f"{prefix}unranked")
         unranked = None if late is None else torch.from_numpy(late).to(train)
-        return cls(*sizes, train, valid, test, artifact, prefix, unranked=unranked)
+        return cls(*sizes, train, valid, test, artifact, prefix, unranked)._stored(f"{prefix}train")
+
+    def _stored(self, name: str | None) -> Dataset:
+        object.__setattr__(self, "_stored_as", name)
+        return self
 
     @property
-    def every_fact(self) -> Tensor:
+    def held_out(self) -> Tensor:
         late = () if self.unranked is None else (self.unranked,)
-        return torch.cat([self.train, self.valid, self.test, *late])
+        return torch.cat([self.valid, self.test, *late])
 
     def with_every_fact(self) -> Dataset:
         """The same dataset, with its held-out triples in the graph too."""
-        return replace(self, train=self.every_fact, edited=True)
+        every = torch.cat([self.train, self.held_out])
+        return replace(self, train=every)._stored(self._stored_as and f"{self.prefix}all")
 
-    def is_training_graph_of(self, made: Artifact) -> bool:
-        """Whether an artifact was made from exactly this graph."""
-        assert self.artifact
-        return made.made_from(self.artifact) and not self.prefix and not self.edited
+    def without(self, triple: Tensor) -> Dataset:
+        """The same dataset, less the training triple that a directed one states."""
+        return replace(self, train=self.train[~self.same_edge(triple)])
 
     @cached_property
     def entity_names(self) -> pl.DataFrame:
@@ -106,27 +118,61 @@ class Dataset:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph.build(self.train, self.entities, self.relations)
+        sizes = self.entities, self.relations
+        return self._indexed(Graph, lambda: Graph.build(self.train, *sizes), *sizes)
 
     @cached_property
+    def profiles(self) -> ProfileIndex:
+        kinds = 2 * self.relations + 1
+        return self._indexed(ProfileIndex, lambda: ProfileIndex.build(self.graph), kinds)
+
+    def index_every_fact(self) -> None:
+        """Store what `predict` will map of a large graph, so that its first answer need not wait."""
+        whole = _index_name(f"{self.prefix}all", ProfileIndex)
+        if (
+            self.artifact
+            and len(self.train) >= WORTH_STORING
+            and not is_indexed(self.artifact, whole)
+        ):
+            _ = self.with_every_fact().profiles
+
+    def _indexed(self, kind: type[Index], build: Callable[[], Index], *numbers: int) -> Index:
+        """Build an index, or map it from disk. `numbers` are its fields that are not tensors."""
+        if not (self.artifact and self._stored_as) or len(self.train) < WORTH_STORING:
+            return build()
+        names = [each.name for each in fields(kind) if each.type == "Tensor"]
+        others = dict(
+            zip((f.name for f in fields(kind) if f.name not in names), numbers, strict=True)
+        )
+
+        def arrays() -> dict[str, NDArray]:
+            built = build()
+            return {name: getattr(built, name).cpu().numpy() for name in names}
+
+        stored = indexed(self.artifact, _index_name(self._stored_as, kind), arrays)
+        release_freed_memory()
+        tensors = {name: torch.from_numpy(stored[name]).to(self.device) for name in names}
+        return kind(**tensors | others)  # type: ignore[arg-type]
+
+    @property
     def train_answers(self) -> Answers:
         """All that training may know."""
-        return self.answers(self.train)
+        return self.graph.answers
 
     @cached_property
     def known_answers(self) -> Answers:
         """The ranking filter of an evaluation."""
-        return self.answers(self.every_fact)
+        return self.train_answers.plus(self.held_out)
 
     @cached_property
     def fitting_answers(self) -> Answers:
         """The ranking filter of whatever is fitted or chosen. It knows no test triple."""
-        return self.answers(torch.cat([self.train, self.valid]))
+        return self.train_answers.plus(self.valid)
 
     @cached_property
     def degree(self) -> Tensor:
         """Each entity's training edges, in either direction."""
-        return torch.bincount(self.train[:, ::2].flatten(), minlength=self.entities)
+        return self.graph.ptr.diff() - 1
 
     @cached_property
     def pairs_apart(self) -> bool:
@@ -134,30 +180,46 @@ class Dataset:
 
         If so, a training query should not see any edge between its two ends.
         """
-        train = self.directed(self.train)
-        neighbours = MultiMap(train[:, 0], train[:, 2], self.entities)
-        adjacent = neighbours.contains(self.valid[:, 0], self.valid[:, 2])
-        return float(adjacent.float().mean()) < HARDLY_EVER
+        head, _, tail = self.valid.unbind(1)
+        row, run, _ = self.graph.runs(head)
+        relation = self.graph.run_relation[run].long()
+        joined = self.train_answers.contains(head[row], relation, tail[row])
+        adjacent = row[joined & (relation != self.graph.loop)].unique()
+        return len(adjacent) < HARDLY_EVER * len(self.valid)
 
-    def worth_asking(self) -> Tensor:
-        """Mark the training triples to ask about, given that a query's own edge is hidden.
+    def worth_asking(self, whole_pair: bool) -> Tensor:
+        """Mark the directed training triples to ask about, given that their edges are hidden.
 
-        Hiding an entity's only edge poses a question unlike the held-out ones, unless those have
-        isolated entities too.
+        An answer that hiding leaves with no edge stands out. Asked for too often, such answers
+        teach a model to put every isolated entity first. So they are asked for only as often as
+        validation answers have no edge.
         """
-        isolated = (self.degree[self.valid[:, ::2]] == 0).any(1)
-        skip_isolated = float(isolated.float().mean()) < HARDLY_EVER
-        connected = (self.degree[self.train[:, ::2]] > 1).all(1)
-        return connected if skip_isolated and connected.any() else torch.ones_like(connected)
+        head, _, tail = self.train.unbind(1)
+        if whole_pair:  # its lowest and its highest neighbour are the same
+            low, high = torch.full_like(self.degree, self.entities), torch.zeros_like(self.degree)
+            for here, there in ((head, tail), (tail, head)):
+                low.scatter_reduce_(0, here, there, "amin")
+                high.scatter_reduce_(0, here, there, "amax")
+            alone = torch.cat([(low == high).take(end) for end in (tail, head)])
+        else:
+            own = 1 + (head == tail)
+            alone = torch.cat([self.degree.take(end) == own for end in (tail, head)])
+        if alone.all():
+            return alone
+        share = float((self.degree[self.valid[:, ::2]] == 0).double().mean().nan_to_num())
+        wanted = round(int((~alone).count_nonzero()) * share / max(1 - share, 1e-9))
+        (rows,) = alone.nonzero(as_tuple=True)
+        return (~alone).index_fill_(0, rows[shuffled(len(rows))[:wanted]], True)
+
+    def directed_train(self, rows: Tensor) -> Tensor:
+        """Rows of `directed(train)`, which is not built."""
+        stored = self.train.index_select(0, rows % len(self.train))
+        return stored.where((rows < len(self.train))[:, None], reverse(stored, self.relations))
 
     def same_edge(self, triple: Tensor, whole_pair: bool = False) -> Tensor:
         """Mark the training triple that a directed one states, or all between its two entities."""
-        ends = self.train[:, ::2]
-        there, back = ((ends == triple[::2].roll(turn)).all(1) for turn in (0, 1))
-        if whole_pair:
-            return there | back
-        kind = self.train[:, 1]
-        return (there & (kind == triple[1])) | (back & (kind == triple[1] - self.relations))
+        view = View.without(self.graph, triple[None], whole_pair=whole_pair)
+        return view.hides(triple.new_zeros(()), *self.train.unbind(1))
 
     def shuffled_valid(self) -> Tensor:
         """The directed validation triples in one fixed random order, to take samples from."""
@@ -165,7 +227,7 @@ class Dataset:
         return valid[shuffled(len(valid))]
 
     def answers(self, triples: Tensor) -> Answers:
-        return Answers(triples, self.entities, self.relations)
+        return Answers(self.entities, self.relations, triples[:0, 0]).plus(triples)
 
     def directed(self, triples: Tensor) -> Tensor:
         return directed(triples, self.relations)
@@ -175,3 +237,7 @@ class Dataset:
         return torch.where(
             triples[:, 1:2] < self.relations, triples, reverse(triples, self.relations)
         )
+
+
+def _index_name(triples: str, kind: type) -> str:
+    return f"{triples}-{kind.__name__.lower()}-{INDEX_VERSION}"

@@ -1,4 +1,4 @@
-"""The sets of nodes that a batch of queries has reached, and the graph as each query sees it."""
+"""The sets of nodes that a batch of queries has reached."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import padding
-from .adjacency import Graph, invert, offsets
+from .adjacency import locate, offsets
 
-ANY_RELATION = -1
 SPARE = 1024  # cells past the end of a [B, N] table, for padding to write to
 
 
@@ -21,7 +20,7 @@ SPARE = 1024  # cells past the end of a [B, N] table, for padding to write to
 class Nodes:
     """Distinct (query, entity) rows, grouped by query: query q owns rows `ptr[q]:ptr[q + 1]`.
 
-    Rows from `ptr[-1]` on are padding (see `sizes`). Their ids are valid; their values are not.
+    Rows from `ptr[-1]` on are padding (see `padding`). Their ids are valid; their values are not.
     """
 
     entity: Tensor  # [M] int64
@@ -34,7 +33,11 @@ class Nodes:
 
     @classmethod
     def marked(cls, mask_BN: Tensor) -> Nodes:
-        (queries, entities), cells = mask_BN.shape, padding.places(mask_BN.flatten())
+        return cls.of_cells(padding.places(mask_BN.flatten()), *mask_BN.shape)
+
+    @classmethod
+    def of_cells(cls, cells: Tensor, queries: int, entities: int) -> Nodes:
+        """From ascending places in a flat [B, N] table. Those past its end are padding."""
         starts = torch.arange(0, (queries + 1) * entities, entities, device=cells.device)
         return cls(cells % entities, torch.searchsorted(cells, starts))
 
@@ -63,12 +66,26 @@ class Nodes:
     def real(self) -> Tensor:
         return self.row < self.ptr[-1]
 
-    def cells(self, entities: int) -> Tensor:
-        """Each row's place in a flat [B, N] table that has `SPARE` more cells."""
-        cells = self.entity.add(self.query, alpha=entities)
+    @cached_property
+    def place(self) -> Tensor:
+        """Each row's place within its query. `extend` leaves it unchanged."""
+        return self.row - self.ptr.index_select(0, self.query)
+
+    def cells(self, width: int, column: Tensor | None = None) -> Tensor:
+        """Each row's place in a flat [B, width] table that has `SPARE` more cells.
+
+        Its column is its entity, unless another is given.
+        """
+        cells = (self.entity if column is None else column).add(self.query, alpha=width)
         if self.padded:
-            return cells.where(self.real, self.row % SPARE + self.queries * entities)
+            return cells.where(self.real, self.row % SPARE + self.queries * width)
         return cells
+
+    def find(self, query: Tensor, entity: Tensor, entities: int) -> Tensor:
+        """The row of each (query, entity), or -1. Unlike `table`, it costs nothing for N."""
+        cells, order = F.pad(self.cells(entities), (0, 1), value=-1).sort()
+        place, found = locate(cells, entity.add(query, alpha=entities))
+        return order.take(place).where(found, -1)
 
     def table(self, entities: int) -> Tensor:
         """[B, N] int32: the row of each (query, entity), or -1."""
@@ -109,38 +126,3 @@ class _Each(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         sums = [torch.segment_reduce(g, "sum", offsets=ctx.ptr, unsafe=True) for g in grad]
         return torch.stack(sums), None
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """A graph in which each query has its own training edge hidden, in both directions."""
-
-    graph: Graph
-    hidden: Tensor  # [B, 4] int64: subject, object, relation and inverse; -1 as subject hides none
-    is_whole: bool = False  # no query hides anything
-
-    @classmethod
-    def whole(cls, graph: Graph, queries: int) -> View:
-        return cls(graph, torch.full((queries, 4), -1, device=graph.device), is_whole=True)
-
-    @classmethod
-    def without(cls, graph: Graph, triples: Tensor, *, whole_pair: bool = False) -> View:
-        """Hide each directed triple from its query, or every edge between its two entities."""
-        subject, relation, target = triples.unbind(1)
-        inverse = invert(relation, graph.relations)
-        if whole_pair:
-            relation = inverse = torch.full_like(relation, ANY_RELATION)
-        return cls(graph, torch.stack([subject, target, relation, inverse], 1))
-
-    def hides(self, query: Tensor, source: Tensor, relation: Tensor, target: Tensor) -> Tensor:
-        subject, answer, forward, backward = self.hidden[query].unbind(1)
-        anything = (forward == ANY_RELATION) & (relation != self.graph.loop)
-        there = (source == subject) & (target == answer) & (anything | (relation == forward))
-        back = (source == answer) & (target == subject) & (anything | (relation == backward))
-        return there | back
-
-    def edges(self, nodes: Nodes) -> tuple[Tensor, Tensor, Tensor]:
-        """The visible edges that leave the nodes, as (source row, relation, target entity)."""
-        row, relation, target = self.graph.edges(nodes.entity)
-        visible = ~self.hides(nodes.query[row], nodes.entity[row], relation, target)
-        return row[visible], relation[visible], target[visible]

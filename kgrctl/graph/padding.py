@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _CAPACITY: ContextVar[Callable[[Tensor], int] | None] = ContextVar("capacity", default=None)
@@ -63,6 +64,24 @@ def places(mask: Tensor) -> Tensor:
         size = min(capacity(mask.count_nonzero()), len(mask))
         return mask.nonzero_static(size=size, fill_value=len(mask))[:, 0]
     return mask.nonzero()[:, 0]
+
+
+def largest(counts: Tensor, bound: int) -> int:
+    """The largest count, which is known not to exceed the bound."""
+    return bound if padded() else int(counts.max())
+
+
+def distinct(keys: Tensor, absent: int) -> tuple[Tensor, Tensor]:
+    """The ascending distinct keys, and each key's place among them.
+
+    `absent` is larger than any key. It marks keys to leave out, whose places mean nothing, and it
+    pads the result.
+    """
+    ordered, order = keys.sort()
+    first = (ordered != F.pad(ordered, (1, 0), value=-1)[:-1]) & (ordered != absent)
+    values = F.pad(ordered, (0, 1), value=absent).index_select(0, places(first))
+    place = first.cumsum(0).sub_(1).clamp_(0, max(len(values) - 1, 0))
+    return values, torch.empty_like(order).scatter_(0, order, place)
 
 
 def ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..graph.adjacency import MultiMap
+from ..graph.adjacency import invert
 from ..graph.dataset import Dataset
+from .batches import BatchScorer, batch_size_for, scores_of
+from .scores import Scores, weighted_sum, with_background
 
 if TYPE_CHECKING:
     from .scoring import Explanation, Scorer
@@ -18,31 +20,26 @@ if TYPE_CHECKING:
 COUNTS_ALONE = "counts alone"  # in place of their weight
 
 
-class AnswerCounts:
-    """Scores an entity by the log of how often it answers the query's relation in training."""
+class AnswerCounts(BatchScorer):
+    """Scores an entity by the log of how often it answers the query's relation in training.
 
-    batch_size = 64
+    That is the entity's count of the inverse relation, so its profile decides it.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
-        _, relation, answer = dataset.directed(dataset.train).unbind(1)
-        self.dataset, self.entities = dataset, dataset.entities
-        self.answers = MultiMap(relation, answer, dataset.entities)
-        _, self.counts = torch.unique(relation * dataset.entities + answer, return_counts=True)
-        self.batch_size = max(1, min(self.batch_size, 2**24 // dataset.entities))
+        self.dataset, self.profiles = dataset, dataset.profiles
+        self.batch_size = batch_size_for(len(self.profiles), 64, dataset.device)
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        distinct, row = torch.unique(relation, return_inverse=True)
-        owner, place, _ = self.answers.places(distinct)
-        scores = torch.zeros(len(distinct), self.entities, device=relation.device)
-        scores[owner, self.answers.packed[place] % self.entities] = _scale(self.counts[place])
-        return scores.index_select(0, row)
-
-    def without(self, triples: Tensor) -> Tensor:
-        scores = self(triples[:, 0], triples[:, 1])
-        (row,) = self.dataset.train_answers.contains(*triples.T).nonzero(as_tuple=True)
-        _, relation, answer = triples[row].T
-        place = torch.searchsorted(self.answers.packed, relation * self.entities + answer)
-        return scores.index_put_((row, answer), _scale(self.counts[place] - 1))
+    def scores(self, rows: Tensor) -> Scores:
+        profiles, inverse = self.profiles, invert(rows[:, 1], self.dataset.relations)
+        background = torch.zeros(len(rows), len(profiles), device=rows.device)
+        profiles.add_by_count(background, inverse, lambda _, counts: _scale(counts))
+        if rows.shape[1] == 2:
+            nobody = torch.full_like(rows[:, :1], self.dataset.entities)
+            return with_background(profiles, background, nobody, background[:, :1])
+        stored = self.dataset.train_answers.contains(*rows.T)
+        others = profiles.count(profiles.of_entity[rows[:, 2]], inverse) - stored.long()
+        return with_background(profiles, background, rows[:, 2:], _scale(others)[:, None])
 
 
 def _scale(counts: Tensor) -> Tensor:
@@ -50,30 +47,31 @@ def _scale(counts: Tensor) -> Tensor:
     return (10.0 * counts).log1p()
 
 
-class Backed:
+class Backed(BatchScorer):
     """A model's scores plus the counting baseline's, at a weight; or the baseline's alone."""
 
     def __init__(self, model: Any, counts: AnswerCounts, weight: float | str) -> None:
         self.model, self.counts = model, counts
         self.weight = math.inf if weight == COUNTS_ALONE else float(weight)
-        self.batch_size = model.batch_size
+        self.batch_size = batch_size_for(
+            len(counts.profiles), model.batch_size, counts.dataset.device
+        )
         self.explain = self._explain if getattr(model, "explain", None) else None
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        scores = self.counts(subject, relation)
+    def scores(self, rows: Tensor) -> Scores:
+        counts = self.counts.scores(rows)
         if self.weight == math.inf:
-            return scores
-        return scores.mul_(self.weight).add_(self.model(subject, relation))
-
-    def without(self, triples: Tensor) -> Tensor:
-        scores = self.counts.without(triples)
-        if self.weight == math.inf:
-            return scores
-        return scores.mul_(self.weight).add_(self.model.without(triples))
+            return counts
+        return with_counting(scores_of(self.model, rows), counts, self.weight)
 
     def _explain(self, *query: Any, **options: Any) -> Explanation:
         found = self.model.explain(*query, **options)
         return found._replace(carried_score=found.carried_score and self.weight < math.inf)
+
+
+def with_counting(model: Scores, counts: Scores, weight: float) -> Scores:
+    ones = model.table.new_ones(len(model))
+    return weighted_sum([counts, model], [weight * ones, ones])
 
 
 def backed(scorer: Scorer, dataset: Dataset, results: Mapping[str, Any]) -> Scorer:

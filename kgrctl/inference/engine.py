@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..errors import NotFinite
 from ..graph.adjacency import Answers
 from ..graph.dataset import Dataset
 from ..pipeline.progress import bar
+from .batches import asking, distinct_queries, in_batches
 from .calibration import odds
-from .scoring import Scorer, finite, score, score_without
-
-CELLS = {"cpu": 2**24, "cuda": 2**28}  # scores held at once
+from .scores import Scores, first_of_each
+from .scoring import Scorer
 
 
 class Found(NamedTuple):
@@ -38,15 +37,20 @@ class Found(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    start: int  # its first query
-    scores: Tensor  # [B, N]; minus infinity for a known answer
+    rows: slice
+    scores: Scores  # known answers are excluded
     total: Tensor  # [B]: their log-sum-exp
     mean: Tensor
 
     def found(self, row: Tensor, entity: Tensor, known: bool = False) -> Found:
-        values = self.scores[row, entity]
+        values = self.scores.at(row, entity)
         figures = values, odds(values, self.total[row]), values - self.mean[row]
-        fields = row + self.start, entity, *figures, torch.full_like(row, known, dtype=torch.bool)
+        fields = (
+            row + self.rows.start,
+            entity,
+            *figures,
+            torch.full_like(row, known, dtype=torch.bool),
+        )
         return Found(*(field.cpu() for field in fields))
 
 
@@ -71,13 +75,15 @@ class Engine:
         queries = torch.stack([subject, relation], 1).to(device)
         candidates = None if candidates is None else candidates.to(device)
         parts = []
-        for batch in self._batches(queries, self._scores):
-            offered = batch.scores
+        for batch in self._batches(queries):
             if self.refuted:
-                asked = queries[batch.start : batch.start + len(offered)].T
-                offered[self.refuted.lookup(*asked)] = -torch.inf
-            row, column = _top(offered if candidates is None else offered[:, candidates], top)
-            parts.append(batch.found(row, column if candidates is None else candidates[column]))
+                batch.scores.exclude(*self.refuted.lookup(*queries[batch.rows].T))
+            if candidates is None:
+                parts.append(batch.found(*batch.scores.top(top)))
+                continue
+            every = torch.arange(len(batch.scores), device=device)[:, None]
+            row, column = Scores(batch.scores.at(every, candidates)).top(top)
+            parts.append(batch.found(row, candidates[column]))
         found = Found.join(parts)
         if not include_known:
             return found
@@ -87,7 +93,7 @@ class Engine:
         if len(query):
             stored = self.judge(torch.cat([queries[query], entity[:, None]], 1))
             found = Found.join([found, stored._replace(query=query.cpu())])
-        return found.take(_first(found.query, found.odds, top))
+        return found.take(first_of_each(found.query, found.odds, top))
 
     def judge(self, triples: Tensor) -> Found:
         """Each directed triple's object as an answer to its query, in the order given.
@@ -98,63 +104,22 @@ class Engine:
         known = self.dataset.train_answers.contains(*triples.T)
         (stored,), (new,) = (flags.nonzero(as_tuple=True) for flags in (known, ~known))
         parts = []
-        for batch in self._batches(triples[stored], self._scores_without):
+        for batch in self._batches(triples[stored]):
             rows = torch.arange(len(batch.scores), device=triples.device)
-            parts.append(batch.found(rows, triples[stored[rows + batch.start], 2], known=True))
-        queries, query = torch.unique(triples[new, :2], dim=0, return_inverse=True)
-        query, order = query.sort(stable=True)
-        for batch in self._batches(queries, self._scores):
-            ends = query.new_tensor([batch.start, batch.start + len(batch.scores)])
-            own = slice(*torch.searchsorted(query, ends).tolist())
-            parts.append(batch.found(query[own] - batch.start, triples[new[order[own]], 2]))
+            parts.append(batch.found(rows, triples[stored[batch.rows], 2], known=True))
+        queries, query, order = distinct_queries(triples[new])
+        for batch in self._batches(queries):
+            own = asking(query, batch.rows)
+            parts.append(batch.found(query[own] - batch.rows.start, triples[new[order[own]], 2]))
         found = Found.join(parts).take(torch.cat([stored, new[order]]).argsort().cpu())
         return found._replace(query=torch.arange(len(triples)))
 
-    def _scores(self, queries: Tensor) -> Tensor:
-        return score(self.scorer, *queries.T.contiguous())
-
-    def _scores_without(self, triples: Tensor) -> Tensor:
-        return score_without(self.scorer, triples)
-
-    def _batches(self, rows: Tensor, scores_of: Callable[[Tensor], Tensor]) -> Iterator[_Batch]:
+    def _batches(self, rows: Tensor) -> Iterator[_Batch]:
         """`rows` are queries; or triples, whose own objects then count as unknown."""
-        fitting = CELLS[self.dataset.device.type] // self.dataset.entities
-        size = max(1, min(self.scorer.batch_size, fitting))
-        with bar("Answering", shown=len(rows) > size) as report:
-            for start in range(0, len(rows), size):
-                with torch.no_grad():
-                    scores = scores_of(part := rows[start : start + size])
-                if not finite(scores):
-                    raise NotFinite
-                mean = scores.mean(1)
+        with bar("Answering", shown=len(rows) > self.scorer.batch_size) as report:
+            for batch, (scores,) in in_batches([self.scorer], rows, report=report):
+                mean, part = scores.mean(), rows[batch]
                 query, entity = self.dataset.train_answers.lookup(part[:, 0], part[:, 1])
                 other = entity != part[query, 2] if part.shape[1] == 3 else slice(None)
-                scores[query[other], entity[other]] = -torch.inf
-                yield _Batch(start, scores, _log_sum_exp(scores), mean)
-                report(min(1, (start + size) / len(rows)), start + size)
-
-
-def _log_sum_exp(scores_BN: Tensor) -> Tensor:
-    """The floor keeps a CPU from slowing down on numbers that underflow."""
-    peak = scores_BN.amax(1).nan_to_num(neginf=0)
-    return (scores_BN - peak[:, None]).clamp_(min=-80).exp_().sum(1).double().log() + peak
-
-
-def _top(scores_BN: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The rows and columns of each row's k best finite scores, in order."""
-    values, columns = scores_BN.topk(min(k + 1, scores_BN.shape[1]))
-    if values.shape[1] > k:  # topk breaks a tie at the cut in no set order
-        for row in ((values[:, k - 1] == values[:, k]) & values[:, k].isfinite()).nonzero()[:, 0]:
-            above = int((values[row] > values[row, k]).sum())
-            columns[row, above:k] = (scores_BN[row] == values[row, k]).nonzero()[: k - above, 0]
-    columns, by_name = columns[:, :k].sort()
-    values, order = values.gather(1, by_name).sort(descending=True, stable=True)
-    row, place = values.isfinite().nonzero(as_tuple=True)
-    return row, columns.gather(1, order)[row, place]
-
-
-def _first(query: Tensor, merit: Tensor, k: int) -> Tensor:
-    """The places of each query's k best entries, grouped by query and best first."""
-    order = merit.argsort(descending=True, stable=True)
-    order = order[query[order].argsort(stable=True)]
-    return order[torch.arange(len(order)) - torch.searchsorted(query[order], query[order]) < k]
+                scores.exclude(query[other], entity[other])
+                yield _Batch(batch, scores, scores.log_sum_exp(), mean)

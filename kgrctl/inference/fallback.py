@@ -8,25 +8,13 @@ from torch import Tensor
 
 from ..graph.dataset import Dataset
 from ..pipeline.stage import Values
-from .counting import COUNTS_ALONE, AnswerCounts, Backed
-from .ranking import rank
-from .scoring import Scorer, score
+from .batches import in_batches
+from .counting import COUNTS_ALONE, AnswerCounts, with_counting
+from .ranking import Ranks, rank
+from .scoring import Scorer
 
 WEIGHTS = (0.0, 0.5, 2.0, 8.0)
 CAUTION = 1.5  # standard errors by which a sample must favour anything over counting
-
-
-class _Remembered:
-    """A scorer for one batch, which is scored once however often it is ranked."""
-
-    def __init__(self, scorer: Scorer, size: int) -> None:
-        self.scorer, self.batch_size = scorer, size
-        self.scores: Tensor | None = None
-
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        if self.scores is None:
-            self.scores = score(self.scorer, subject, relation)
-        return self.scores
 
 
 def compare_with_counting(
@@ -41,10 +29,12 @@ def compare_with_counting(
     if not fall_back or mrr >= results["baseline_mrr"] + doubt:  # no spread exceeds 1
         return results
     found: dict[float, list[Tensor]] = {weight: [] for weight in WEIGHTS}
-    for triples in sample.split(counts.batch_size):
-        model = _Remembered(scorer, len(triples))
+    for batch, (model, counted) in in_batches([scorer, counts], sample[:, :2]):
         for weight, parts in found.items():
-            parts.append(rank(Backed(model, counts, weight), triples, known).reciprocal)
+            scores = with_counting(model, counted, weight)
+            query = torch.arange(len(scores), device=sample.device)
+            answers = known.lookup(sample[batch, 0], sample[batch, 1])
+            parts.append(Ranks.among(scores, query, sample[batch, 2], answers).reciprocal.cpu())
     gains = {weight: torch.cat(parts) - baseline for weight, parts in found.items()}
     safe = [w for w, gain in gains.items() if gain.mean() >= doubt * gain.std(correction=0)]
     if 0 in safe:

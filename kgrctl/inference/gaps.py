@@ -40,9 +40,9 @@ def incompleteness(dataset: Dataset) -> NDArray:
 class Gaps:
     """A query is a subject and a directed relation, packed as `subject * kinds + relation`."""
 
-    def __init__(self, facts: NDArray, entities: int, incomplete: NDArray) -> None:
+    def __init__(self, triples: NDArray, entities: int, incomplete: NDArray) -> None:
         self.entities, self.kinds, self.incomplete = entities, len(incomplete), incomplete
-        head, relation, tail = facts.T
+        head, relation, tail = triples.T
         loops, sizes = (
             np.bincount(r, minlength=self.kinds // 2) for r in (relation[head == tail], relation)
         )
@@ -50,7 +50,9 @@ class Gaps:
         keys = np.concatenate(
             [head * self.kinds + relation, tail * self.kinds + relation + self.kinds // 2]
         )
-        self.held, self.answers = np.unique(keys, return_counts=True)
+        self.held, answers = np.unique(keys, return_counts=True)
+        self.answers = answers.astype(np.int32)
+        del keys, answers
         subject, relation = np.divmod(self.held, self.kinds)
         self.degree = np.bincount(subject, self.answers, entities)
         self._count_further(relation)
@@ -141,22 +143,25 @@ class Gaps:
             keys = (found.row.astype(np.int64) + start) * self.kinds + found.col
             yield np.union1d(keys, self.held[first:last])
 
-    def sample(self, size: int, without: NDArray) -> tuple[NDArray, NDArray]:
-        """Queries drawn from all that one might ask, and how many each stands for.
+    def pool(self, without: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Queries drawn from all that one might ask; how many each stands for; and its worth.
 
-        Needy ones are drawn more often, since their answers get listed.
+        Needy ones are worth more, since their answers get listed.
         """
         draw, total = np.random.default_rng(0), self.entities * self.kinds
         others = draw.choice(total, min(total, 4 * CHUNK), replace=False)
         others, spread = others[self.count(others) == 0], total / len(others)
-        queries = np.concatenate([self.held, others])
-        weight = np.repeat([1, spread], [len(self.held), len(others)])
+        held = self.held
+        if len(held) > 4 * CHUNK:
+            held = held[np.sort(draw.choice(len(held), 4 * CHUNK, replace=False))]
+        queries = np.concatenate([held, others])
+        weight = np.repeat([len(self.held) / len(held), spread], [len(held), len(others)])
         wanted = ~np.isin(queries, without)
         queries, weight = queries[wanted], weight[wanted]
         chunks = np.array_split(queries, len(queries) // CHUNK + 1)
         worth = weight * np.concatenate([self.need(chunk) for chunk in chunks]).clip(max=4) ** 0.75
-        chosen, factor = spread_sample(worth, queries % self.kinds, size)
-        return queries[chosen], weight[chosen] * factor
+        order = np.lexsort((worth, queries % self.kinds))  # sorting them again is then quick
+        return queries[order], weight[order], worth[order]
 
 
 def spread_sample(worth: NDArray, stratum: NDArray, size: int) -> tuple[NDArray, NDArray]:

@@ -21,9 +21,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..graph.adjacency import reverse
+from ..graph.dataset import Dataset
 from .calibration import CANDIDATES, Curve, Guesses
 from .engine import Engine, Found
 from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample
+from .scores import place_in_query
 
 ANSWERS = 20  # of each query, to fit on
 MOST_QUERIES = 4000  # without a validation answer; and again, of answers asked from their other end
@@ -106,22 +108,45 @@ def _both_ends(w: dict[str, Tensor], opinions: Tensor) -> Tensor:
     return opinions[:, 0] + _correction(w, opinions.clamp(min=-7))
 
 
-def fit(engine: Engine, sample: int) -> Curve:
+class Queries:
+    """All that a fit needs to count in the whole graph: the queries that it may draw from."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.gaps = gaps = Gaps(
+            dataset.train.cpu().numpy(), dataset.entities, incompleteness(dataset)
+        )
+        valid = dataset.shuffled_valid().cpu().numpy()
+        self.of_valid = valid[:, 0] * gaps.kinds + valid[:, 1]
+        self.lacking, self.sizes = np.unique(self.of_valid, return_counts=True)
+        self.pool, self.weight, self.worth = gaps.pool(self.lacking)
+
+    def with_answers(self, sample: int) -> tuple[NDArray, NDArray]:
+        """Those of the first validation triples, and how many queries each stands for."""
+        asked = np.unique(self.of_valid[:sample])
+        sizes = self.sizes[self.lacking.searchsorted(asked)]
+        return asked, 1 / (1 - (1 - min(sample / len(self.of_valid), 1)) ** sizes)
+
+    def others(self, size: int) -> tuple[NDArray, NDArray]:
+        """A sample of those without a validation answer, and how many each stands for."""
+        chosen, factor = spread_sample(self.worth, self.pool % self.gaps.kinds, size)
+        return self.pool[chosen], self.weight[chosen] * factor
+
+
+def fit(engine: Engine, sample: int, queries: Queries | None = None) -> Curve:
     """Fit probabilities and likelihoods on `sample` directed validation triples, and as many
     other queries. Test triples take no part, so they count as wrong answers unless allowed for."""
-    dataset = engine.dataset
-    gaps = Gaps(dataset.train.cpu().numpy(), dataset.entities, incompleteness(dataset))
-    valid, missing = dataset.shuffled_valid().cpu().numpy(), dataset.answers(dataset.valid)
-    keys = valid[:, 0] * gaps.kinds + valid[:, 1]
-    lacking, sizes = np.unique(keys, return_counts=True)
-    asked = np.unique(keys[:sample])
-    passed_over = (1 - min(sample / len(keys), 1)) ** sizes[lacking.searchsorted(asked)]
-    others, stands_for = gaps.sample(size := min(sample // 2 + 1, MOST_QUERIES), lacking)
+    dataset, queries = engine.dataset, queries or Queries(engine.dataset)
+    gaps, missing, size = (
+        queries.gaps,
+        dataset.answers(dataset.valid),
+        min(sample // 2 + 1, MOST_QUERIES),
+    )
+    (asked, asked_for), (others, stands_for) = queries.with_answers(sample), queries.others(size)
     subject, relation = map(torch.from_numpy, np.divmod(np.append(asked, others), gaps.kinds))
     found = engine.best(subject, relation, ANSWERS)
     triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
     true = missing.contains(*triples.to(dataset.device).T).cpu()
-    weight = torch.from_numpy(np.append(1 / (1 - passed_over), stands_for)).float()[found.query]
+    weight = torch.from_numpy(np.append(asked_for, stands_for)).float()[found.query]
 
     one_end = _fit(_one_end, features := _features(gaps, triples, found), true, weight)
     forward = _one_end(one_end, features)
@@ -140,7 +165,7 @@ def fit(engine: Engine, sample: int) -> Curve:
 
 def _guesses(found: Found, true: Tensor, queries: int) -> Guesses:
     """The best answers of the first queries. One that has too few is filled with hopeless ones."""
-    place = torch.arange(len(true)) - torch.searchsorted(found.query, found.query)
+    place = place_in_query(found.query)
     wanted = (found.query < queries) & (place < CANDIDATES)
     odds = torch.full((queries, CANDIDATES), -1e3, dtype=torch.float64)
     correct, cells = odds > 0, (found.query[wanted], place[wanted])

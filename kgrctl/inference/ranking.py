@@ -20,13 +20,14 @@ from ..graph.adjacency import Answers
 from ..graph.dataset import Dataset
 from ..training import collectives
 from . import likelihood
+from .batches import asking, distinct_queries, in_batches
 from .calibration import Curve, Guesses, odds
 from .engine import Engine
-from .scoring import Scorer, finite, score
+from .scores import Scores
+from .scoring import Scorer
 
 RANKS, RELIABILITY = "ranks.arrow", "reliability.arrow"  # the files of an evaluation
 CALIBRATION_SAMPLE = 10_000
-COMPARISONS = 2**22  # scores compared at once
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ class Ranks:
         return {name: float(values.mean()) for name, values in self.each().items()}
 
     @classmethod
+    def among(
+        cls, scores: Scores, query: Tensor, answer: Tensor, known: tuple[Tensor, Tensor]
+    ) -> Ranks:
+        """Rank answers to a batch's queries, and exclude the known ones, which must hold them."""
+        own = scores.at(query, answer)
+        scores.exclude(*known)
+        better, tied = scores.count(query, own)
+        return cls(better, tied + 1)
+
+    @classmethod
     def of(cls, table: pl.DataFrame) -> Ranks:
         """From rows of an evaluation's `RANKS`."""
         return cls(torch.tensor(table["better"].to_numpy()), torch.tensor(table["tied"].to_numpy()))
@@ -73,49 +84,34 @@ def rank(
     known: Answers,
     batch_size: int | None = None,
     report: Callable[[float, int], None] = lambda fraction, count: None,
-    guesses: tuple[int, Answers] | None = None,
+    missing: Answers | None = None,
 ) -> Ranks:
     """Rank each directed triple's object. `known` must contain the triples themselves.
 
-    Triples that share a subject and relation share one call of the scorer, and the ranks of a team
-    take batches in turn. `guesses` asks for each query's k best candidates too, given which known
-    answers are to count as missing rather than be filtered.
+    Triples that share a subject and relation share one call of the scorer, and several processes
+    take batches in turn. Given `missing`, each query's best guess is found too, for which those
+    known answers count as correct rather than be filtered.
     """
-    stride = int(triples[:, 1].max()) + 1
-    keys, query = torch.unique(triples[:, 0] * stride + triples[:, 1], return_inverse=True)
-    query, order = query.sort(stable=True)
+    queries, query, order = distinct_queries(triples)
     size = batch_size or int(-collectives.all_reduce_max(-scorer.batch_size)[0])
-    starts = torch.arange(0, len(keys) + size, size, device=keys.device)
-    bounds = torch.searchsorted(query, starts).tolist()
     counts, sound = query.new_zeros(2, len(query)), True
-    best = torch.zeros(2, len(keys), guesses[0] if guesses else 0, device=keys.device)
-    for i in range(collectives.rank(), len(bounds) - 1, collectives.world_size()):
-        batch = slice(i * size, (i + 1) * size)
-        subject, relation = keys[batch] // stride, keys[batch] % stride
-        scores_BN = score(scorer, subject, relation)
-        if not (sound := finite(scores_BN)):
-            break
-        row, place = query[bounds[i] : bounds[i + 1]] - i * size, order[bounds[i] : bounds[i + 1]]
-        own = scores_BN[row, triples[place, 2], None]
-        if guesses:
-            missing = guesses[1].lookup(subject, relation)
-            held = scores_BN[missing]
-        scores_BN[known.lookup(subject, relation)] = -torch.inf
-        step = max(1, COMPARISONS // scores_BN.shape[1])
-        for rows, places, wanted in zip(*(t.split(step) for t in (row, place, own)), strict=True):
-            counts[:, places] = torch.stack(_count(scores_BN.index_select(0, rows), wanted))
-        if guesses:
-            values, entity = _best(scores_BN.index_put_(missing, held), guesses[0])
-            best[0, batch] = values
-            best[1, batch] = guesses[1].contains(subject[:, None], relation[:, None], entity)
-        report(min(batch.stop / len(keys), 1), i * size + len(subject))
+    best = torch.zeros(2, len(queries), 1, device=query.device)
+    turn = collectives.rank(), collectives.world_size()
+    try:
+        for batch, (scores,) in in_batches([scorer], queries, size, report, turn):
+            own, answers = asking(query, batch), known.lookup(*queries[batch].T)
+            if missing:
+                best[:, batch, 0] = _guess(scores, queries[batch], answers, missing)
+            ranks = Ranks.among(scores, query[own] - batch.start, triples[order[own], 2], answers)
+            counts[:, order[own]] = torch.stack([ranks.better, ranks.tied])
+    except NotFinite:
+        sound = False
     if collectives.all_reduce_max(not sound)[0]:
         raise NotFinite
     (better, tied), (values, correct) = (
-        collectives.all_reduce_sum(counts).cpu(),
-        collectives.all_reduce_sum(best).cpu(),
+        collectives.all_reduce_sum(t).cpu() for t in (counts, best)
     )
-    return Ranks(better, tied + 1, len(keys), Guesses(values, correct > 0) if guesses else None)
+    return Ranks(better, tied, len(queries), Guesses(values, correct > 0) if missing else None)
 
 
 def calibrate(scorer: Scorer, dataset: Dataset, sample: int) -> tuple[Ranks, Curve]:
@@ -124,17 +120,13 @@ def calibrate(scorer: Scorer, dataset: Dataset, sample: int) -> tuple[Ranks, Cur
     return ranks, likelihood.fit(Engine(scorer, dataset), sample)
 
 
-def _best(scores_BN: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The odds and ids of each row's k best entities. It overwrites the scores."""
-    values, entity = scores_BN.max(1, keepdim=True) if k == 1 else scores_BN.topk(k)
-    total = scores_BN.sub_(values[:, :1]).clamp_(min=-80).exp_().sum(1, keepdim=True).log()
-    return odds(values - values[:, :1], total), entity
-
-
-def _count(scores_BN: Tensor, own_B1: Tensor) -> tuple[Tensor, Tensor]:
-    """How many scores in each row exceed its own, and how many equal it."""
-    # Summing floats is several times as fast as summing booleans, and exact below 2**24.
-    exact = torch.float32 if scores_BN.shape[1] < 2**24 else torch.float64
-    flags = torch.empty_like(scores_BN, dtype=exact)
-    above = torch.gt(scores_BN, own_B1, out=flags).sum(1)
-    return above.long(), torch.eq(scores_BN, own_B1, out=flags).sum(1).long()
+def _guess(
+    scores: Scores, queries: Tensor, known: tuple[Tensor, Tensor], missing: Answers
+) -> Tensor:
+    """[2, B]: the odds of each query's best candidate, and whether that is a missing answer."""
+    subject, relation = queries.T
+    filtered = ~missing.contains(subject[known[0]], relation[known[0]], known[1])
+    scores.exclude(known[0][filtered], known[1][filtered])
+    best = scores.top(1)
+    correct = missing.contains(subject, relation, best[1])
+    return torch.stack([odds(scores.at(*best), scores.log_sum_exp()).float(), correct.float()])

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeGuard, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
-import polars as pl
 import torch
 from torch import Tensor
 
-from ..errors import TooLarge, UserError
+from ..errors import UserError
 from ..graph.dataset import Dataset
-from ..kernels.contention import share_cores
 from ..pipeline.stage import call, find_stage, graphs_of
 from ..runtime import Runtime
 from ..store import Artifact
 from ..store.arrays import read_arrays, write_arrays
+from .batches import BatchScorer, scores_of
 from .calibration import Curve
+from .card import Card
 from .counting import backed
+from .scores import Scores
 
 WEIGHTS, CALIBRATION = "weights.h5", "calibration.h5"
 
 
 class Scorer(Protocol):
-    """Scores every entity as the answer to each (subject, directed relation) query."""
+    """Scores every entity as the answer to each (subject, directed relation) query.
+
+    One that reaches only a part of a large graph should subclass `BatchScorer` instead.
+    """
 
     batch_size: int  # the number of queries that it handles best
 
@@ -38,8 +41,7 @@ class Trail(NamedTuple):
 
     steps: list[tuple[int, int, int]]  # directed triples, in walking order
     weight: float
-    rule_weight: float | None = None
-    part: str | None = None  # in a blend, the model that found it
+    notes: Mapping[str, float | str] = {}  # those that its stage declares as `path_notes`
 
 
 def as_shares(trails: list[Trail], total: float = 1.0) -> list[Trail]:
@@ -100,14 +102,14 @@ def load_own_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scor
     if dataset.prefix and graphs_of(model) != "same relations":
         raise UserError(
             f"A model from {model.stage} has entity embeddings, so it cannot score the unseen "
-            "entities of an inductive test. Use MoKGR, or --split valid."
+            "entities of an inductive test. Use a model without them, or --split valid."
         )
     loader = stage.scorer
     assert loader, f"the stage {model.stage} makes models, so it must name their scorer"
     return call(loader, model, dataset, runtime)
 
 
-class _Reloading:
+class _Reloading(BatchScorer):
     """Hides a fact from a scorer that cannot, by loading it on the graph without that fact."""
 
     def __init__(self, scorer: Scorer, model: Artifact, dataset: Dataset, runtime: Runtime) -> None:
@@ -115,11 +117,10 @@ class _Reloading:
         self.batch_size = scorer.batch_size
         self.explain = self._explain if explains(scorer) else None
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        return self.scorer(subject, relation)
-
-    def without(self, triples: Tensor) -> Tensor:
-        return torch.cat([self._lacking(triple)(triple[:1], triple[1:2]) for triple in triples])
+    def scores(self, rows: Tensor) -> Scores:
+        if rows.shape[1] == 2:
+            return scores_of(self.scorer, rows)
+        return Scores(torch.cat([self._lacking(row)(row[:1], row[1:2]) for row in rows]))
 
     def _explain(
         self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
@@ -131,45 +132,12 @@ class _Reloading:
     def _lacking(self, triple: Tensor) -> Scorer:
         if graphs_of(self.model) == "own":
             return self.scorer
-        rest = self.dataset.train[~self.dataset.same_edge(triple)]
-        return load_own_scorer(
-            self.model, replace(self.dataset, train=rest, edited=True), self.runtime
-        )
-
-
-def score(scorer: Callable[..., Tensor], *columns: Tensor) -> Tensor:
-    """Call the scorer on subjects and relations, in halves if the batch does not fit."""
-    share_cores()
-    try:
-        return scorer(*columns)
-    except (TooLarge, torch.OutOfMemoryError):
-        if len(columns[0]) == 1:
-            raise TooLarge from None
-    halves = zip(*(column.tensor_split(2) for column in columns), strict=True)
-    return torch.cat([score(scorer, *half) for half in halves])
-
-
-def score_without(scorer: Scorer, triples: Tensor) -> Tensor:
-    """`Hider.without`, for a scorer from `load_scorer`."""
-    return score(cast(Hider, scorer).without, triples)
-
-
-def finite(scores_BN: Tensor) -> bool:
-    return bool(torch.stack(scores_BN.aminmax()).isfinite().all())
+        return load_own_scorer(self.model, self.dataset.without(triple), self.runtime)
 
 
 def relation_rows(model: Artifact, dataset: Dataset) -> list[int]:
-    """The model's row for the graph's directed relations and its self-loop, by name."""
-    known = pl.read_ipc(model.input("data").path / "relations.arrow")["name"].to_list()
-    wanted = dataset.relation_names["name"].to_list()
-    place = {name: row for row, name in enumerate(known)}
-    if unknown := [name for name in wanted if name not in place]:
-        raise UserError(
-            f"The model does not know {len(unknown)} of this graph's relations, such as "
-            f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them."
-        )
-    stored = [place[name] for name in wanted]
-    return [*stored, *(row + len(known) for row in stored), 2 * len(known)]
+    """`Card.rows`, for a stored model."""
+    return Card.read(model).rows(dataset)
 
 
 def read_curve(model: Artifact) -> Curve:

@@ -13,10 +13,11 @@ import torch
 from loguru import logger
 
 from ..errors import UserError
-from ..graph.frontier import SPARE, Nodes, View
-from .spec import Kernels, Messages, Summary, Update
+from ..graph.frontier import SPARE, Nodes
+from ..graph.hiding import View
+from .spec import Kernels, Messages
 
-__all__ = ["SPARE", "Kernels", "Messages", "Nodes", "Summary", "Update", "View", "load"]
+__all__ = ["SPARE", "Kernels", "Messages", "Nodes", "View", "load"]
 
 MODULES = {"torch": "torch", "scatter": "torch_scatter", "numba": "numba", "triton": "triton"}
 

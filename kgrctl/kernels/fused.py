@@ -7,19 +7,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..graph.frontier import Nodes, View
-from .spec import Activation, Aggregation, Kernels, Messages, Summary, Update
+from ..graph.frontier import Nodes
+from ..graph.hiding import View
+from .spec import Aggregation, Kernels, Messages
 
 Pass = Callable[..., Sequence[Tensor]]
-RELU, TANH = (get_args(Activation).index(name) for name in ("relu", "tanh"))
 
 
-class _Differentiable(torch.autograd.Function):
+class Differentiable(torch.autograd.Function):
     """`ahead(*inputs)` gives outputs, of which the first `count` are differentiable.
 
     `back(inputs, outputs, grads)` gives the gradients of the leading inputs. It sees the outputs
@@ -58,31 +58,8 @@ class FusedKernels(Kernels, ABC):
             peak = outputs[0] if how == "max" else None
             return self.send_back(view, sources, targets, Messages(*inputs), grad, peak)
 
-        aggregate, strongest, _ = _Differentiable.apply(ahead, back, 1, how != "sum", *sent)
+        aggregate, strongest, _ = Differentiable.apply(ahead, back, 1, how != "sum", *sent)
         return aggregate, strongest
-
-    def gru(self, update: Update, activation: Activation) -> Tensor:
-        code = get_args(Activation).index(activation)
-        return _node_update(lambda t, grad: self.gru_pass(Update(*t), code, grad), *update)
-
-    def residual(self, update: Update, features: Tensor, feature_row: Tensor) -> Tensor:
-        def run(t: Sequence[Tensor], grad: Tensor | None) -> Sequence[Tensor]:
-            return self.residual_pass(Update(*t[1:]), t[0], feature_row, grad)
-
-        return _node_update(run, features, *update)
-
-    def summarise(
-        self, nodes: Nodes, states: Tensor, key_AD: Tensor, score_D: Tensor, toward_BD: Tensor
-    ) -> Summary:
-        def ahead(*inputs: Tensor) -> Summary:
-            return self.read(nodes, *inputs)
-
-        def back(inputs: list[Tensor], _: object, grads: list[Tensor]) -> Sequence[Tensor]:
-            grad_states, grad_weights = self.read_back(nodes, *inputs[:3], grads=grads)
-            return grad_states, grad_weights[:-1], grad_weights[-1]
-
-        inputs = states, key_AD, score_D, toward_BD
-        return Summary(*_Differentiable.apply(ahead, back, 4, False, *inputs))
 
     def pair_dots(self, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         def ahead(*inputs: Tensor) -> list[Tensor]:
@@ -95,7 +72,7 @@ class FusedKernels(Kernels, ABC):
             self.dots_pass(*inputs, grads[0], *found, backward=True)
             return found
 
-        return _Differentiable.apply(ahead, back, 1, False, left, right, rows, columns)[0]
+        return Differentiable.apply(ahead, back, 1, False, left, right, rows, columns)[0]
 
     def top(self, nodes: Nodes, values_XM: Tensor, k: int) -> Tensor:
         bits = (values_XM + 0.0).contiguous().view(torch.int32)  # adding 0.0 turns -0.0 into 0.0
@@ -123,26 +100,6 @@ class FusedKernels(Kernels, ABC):
         """Gradients of `sent`. Given `peak`, only messages that equal it receive any."""
 
     @abstractmethod
-    def gru_pass(self, update: Update, activation: int, grad: Tensor | None) -> Sequence[Tensor]:
-        """The new states or, given their gradient, those of the update's first four fields."""
-
-    @abstractmethod
-    def residual_pass(
-        self, update: Update, features: Tensor, feature_row: Tensor, grad: Tensor | None
-    ) -> Sequence[Tensor]:
-        """As `gru_pass`, with the gradient of the features first."""
-
-    @abstractmethod
-    def read(self, nodes: Nodes, *inputs: Tensor) -> Summary:
-        """The forward pass of `summarise`."""
-
-    @abstractmethod
-    def read_back(
-        self, nodes: Nodes, *inputs: Tensor, grads: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Gradients of the states, and of the key and score weights stacked as [A + 1, D]."""
-
-    @abstractmethod
     def dots_pass(self, *tensors: Tensor, backward: bool) -> None:
         """After the inputs of `pair_dots`: the dots or their gradient, then the two sides'."""
 
@@ -163,10 +120,3 @@ def summed_gradients(sent: Messages, found: Messages) -> Messages:
     return Messages(
         *(g.sum(0) if g.dim() > t.dim() else g for t, g in zip(sent, found, strict=True))
     )
-
-
-def _node_update(run: Pass, *inputs: Tensor) -> Tensor:
-    def back(saved: list[Tensor], _: object, grads: list[Tensor]) -> Sequence[Tensor]:
-        return run(saved, grads[0])
-
-    return _Differentiable.apply(lambda *t: run(t, None), back, 1, False, *inputs)[0]

@@ -8,11 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph.frontier import Nodes, View
+from ..graph import padding
+from ..graph.adjacency import Graph, locate, offsets
+from ..graph.frontier import Nodes
+from ..graph.hiding import Links, Runs, View
 
 Aggregation = Literal["sum", "mean", "max"]
-Activation = Literal["identity", "relu", "tanh"]
-EPSILON = 1e-5
+# A walk's mass is a whole number, so that its sums are the same in any order.
+WHOLE_MASS = 2**36
+CONTINUE = 0.85
+FAVOUR = 1024  # the steps in which a walk tells one run's appeal from another's
+OCTAVE_BITS = 3  # edges whose masses agree in so many leading bits are ranked alike
 
 
 class Messages(NamedTuple):
@@ -31,26 +37,33 @@ class Messages(NamedTuple):
         return self.scale.dim() == 3
 
 
-class Update(NamedTuple):
-    """What a node update reads, for M rows that follow P rows of the layer before."""
+class Limits(NamedTuple):
+    """What one query may do in one layer."""
 
-    aggregate: Tensor  # [M, D]
-    previous: Tensor  # [P, D]
-    matrices: Tensor  # [K, D, D], each applied as x @ W
-    vectors: Tensor  # [V, D]
-    origin: Tensor  # [M] distinct rows of `previous`; P or more means a new node, at zero
-    dropout: Tensor  # [T, D] multipliers; row i takes dropout[i % T]
-    real: Tensor  # [1] the rows that are not padding
+    edges: int  # the edges that it follows, besides self-loops
+    fan_out: int  # of these, the edges of one relation at one node
+    shortlist: int  # the new nodes that it considers
 
 
-class Summary(NamedTuple):
-    """Everything that is read off a layer's states, in one pass over them."""
+NO_LIMITS = Limits(2**31 - 1, 2**31 - 1, 2**31 - 1)
 
-    keys: Tensor  # [M, A]
-    score: Tensor  # [M]
-    total: Tensor  # [B, D] sum over each query's rows
-    squares: Tensor  # [B, D] sum of squares
-    cosine: Tensor  # [M], without gradient
+
+class Walk(NamedTuple):
+    """A step of personalised PageRank, which ranks a layer's edges by the mass that they carry.
+
+    A node passes on `CONTINUE` of its mass. Without a guide, its edges take equal shares. With
+    one, a run of n edges takes a share in proportion to its attention times sqrt(n).
+    """
+
+    mass: Tensor  # [M] int64
+    limits: Limits
+    guide: Messages | None = None
+
+
+class Reached(NamedTuple):
+    new: Nodes  # sorted by entity
+    links: Links  # the edges that were followed to a kept or a new node
+    mass: Tensor  # what arrived, by the links' numbers
 
 
 class Kernels:
@@ -59,12 +72,66 @@ class Kernels:
     name = "torch"
 
     def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
-        """The active queries' neighbours that are not yet kept, sorted by entity."""
+        """The active queries' neighbours that are not yet kept, sorted by entity.
+
+        It uses a [B, N] table, as `propagate` then may. On a large graph, use `reach`.
+        """
         row, _, target = view.edges(kept)
         reached = active_B.new_zeros(kept.queries, view.graph.entities)
         reached[kept.query[row], target] = True
         reached[kept.query, kept.entity] = False
         return Nodes.marked(reached & active_B[:, None])
+
+    def reach(self, view: View[Graph], kept: Nodes, active_B: Tensor, walk: Walk) -> Reached:
+        """Follow the active queries' heaviest edges, and list the new nodes that got most mass.
+
+        Its cost follows the limits, not the graph or its hubs. A run that gets fewer edges than it
+        has is thinned evenly. It reads no size back, so the Triton back end uses it as it is.
+        """
+        graph, old = view.graph, len(kept)
+        runs = view.runs(kept.query, kept.entity, active_B.take(kept.query) & kept.real)
+        query = kept.query.take(runs.owner)
+        each = self._mass_per_edge(runs, query, walk, graph.loop)
+        taken = _allot(runs, query, each, walk.limits, graph.loop, kept.queries)
+        run, turn, valid = padding.spread(torch.zeros_like(taken), taken)
+        edge = runs.start.take(run) + turn * runs.size.take(run) // taken.take(run).clamp(min=1)
+        target = graph.target.take(edge + (edge >= runs.gap.take(run))).long()
+        query, absent = query.take(run), kept.queries * graph.entities
+
+        number = kept.find(query, target, graph.entities)
+        fresh = valid & (number < 0)
+        cells = (query * graph.entities + target).where(fresh, absent)
+        cells, place = padding.distinct(cells, absent)
+        new = Nodes.of_cells(cells, kept.queries, graph.entities)
+        slot = torch.arange(len(run), device=run.device)
+        number = (old + place).where(fresh, number).where(valid, slot % old)
+        mass = each.new_zeros(old + len(new)).index_add_(0, number, each.take(run) * valid)
+
+        merit = mass[None, old:].float()
+        new, rows = new.where(self.top(new, merit, walk.limits.shortlist)[0])
+        former = torch.cat([kept.row, old + rows])
+        renumbered = former.new_full((len(mass) + 1,), -1)
+        renumbered.scatter_(0, former, torch.arange(len(former), device=former.device))
+        number = renumbered.take(number)
+        linked = padding.places(valid & (number >= 0))
+        fields = runs.owner.take(run), runs.relation.take(run), number
+        source, relation, number = (
+            F.pad(field, (0, 1), value=last).take(linked)
+            for field, last in zip(fields, (old, 0, 0), strict=True)
+        )
+        ptr = torch.searchsorted(source, torch.arange(old + 1, device=source.device))
+        links = Links.among(kept, new, graph.relations, ptr, relation.int(), number.int())
+        return Reached(new, links, F.pad(mass, (0, 1)).take(former))
+
+    def _mass_per_edge(self, runs: Runs, query: Tensor, walk: Walk, loop: int) -> Tensor:
+        appeal = runs.size
+        if walk.guide:
+            alpha = self.attend(walk.guide, query, runs.owner, runs.relation).nan_to_num()
+            appeal = (FAVOUR * alpha * appeal.float().sqrt()).long() + (appeal > 0)
+        appeal = appeal * (runs.relation != loop)
+        total = torch.zeros_like(walk.mass).index_add_(0, runs.owner, appeal).take(runs.owner)
+        moving = (walk.mass.double() * CONTINUE).long().take(runs.owner)
+        return moving * appeal // (total * runs.size).clamp(min=1)
 
     def propagate(
         self, view: View, sources: Nodes, targets: Nodes, sent: Messages, how: Aggregation
@@ -80,7 +147,7 @@ class Kernels:
     def links(self, view: View, sources: Nodes, targets: Nodes) -> tuple[Tensor, Tensor, Tensor]:
         """The visible edges between two sets, as (source row, relation, target row)."""
         x, relation, entity = view.edges(sources)
-        y = targets.table(view.graph.entities)[sources.query[x], entity].long()
+        y = targets.find(sources.query[x], entity, view.graph.entities)
         return x[y >= 0], relation[y >= 0], y[y >= 0]
 
     def attend(self, sent: Messages, query: Tensor, x: Tensor, relation: Tensor) -> Tensor:
@@ -96,48 +163,15 @@ class Kernels:
         reduced = start.scatter_reduce(0, spread, values, name, include_self=False)
         return reduced.masked_fill(empty, 0)
 
-    def gru(self, update: Update, activation: Activation) -> Tensor:
-        """GRU(dropout(act(aggregate @ W_h)), previous), with `torch.nn.GRUCell`'s equations."""
-        before, dropout = _gather(update)
-        w_h, w_ir, w_iz, w_in, w_hr, w_hz, w_hn = update.matrices
-        b_r, b_z, b_in, b_hn = update.vectors
-        u = update.aggregate @ w_h
-        u = dropout * (u if activation == "identity" else getattr(torch, activation)(u))
-        reset = torch.sigmoid(u @ w_ir + before @ w_hr + b_r)
-        keep = torch.sigmoid(u @ w_iz + before @ w_hz + b_z)
-        fresh = torch.tanh(u @ w_in + b_in + reset * (before @ w_hn + b_hn))
-        return fresh + keep * (before - fresh)
-
-    def residual(self, update: Update, features: Tensor, feature_row: Tensor) -> Tensor:
-        """LayerNorm(previous + dropout(MLP([aggregate / rms, log rms, previous + features]))).
-
-        The MLP is 2D wide, held as two halves so that every matrix is D x D.
-        """
-        before, dropout = _gather(update)
-        w_a0, w_a1, w_x0, w_x1, w_out0, w_out1 = update.matrices
-        v_0, v_1, b_0, b_1, b_out, gain, bias = update.vectors
-        rms = (update.aggregate.square().mean(1, keepdim=True) + EPSILON).sqrt()
-        a, x = update.aggregate / rms, before + features[feature_row]
-        half_0 = F.relu(a @ w_a0 + x @ w_x0 + rms.log() * v_0 + b_0)
-        half_1 = F.relu(a @ w_a1 + x @ w_x1 + rms.log() * v_1 + b_1)
-        change = half_0 @ w_out0 + half_1 @ w_out1 + b_out
-        return F.layer_norm(before + dropout * change, gain.shape, gain, bias, EPSILON)
-
-    def summarise(
-        self, nodes: Nodes, states: Tensor, key_AD: Tensor, score_D: Tensor, toward_BD: Tensor
-    ) -> Summary:
-        """Project and pool the states. `toward_BD` holds a unit vector for each query."""
-        total = self.reduce(states, nodes.query, nodes.queries, "sum")
-        squares = self.reduce(states.square(), nodes.query, nodes.queries, "sum")
-        length = (states.square().sum(1) + EPSILON).sqrt()
-        cosine = (states * toward_BD[nodes.query]).sum(1) / length
-        return Summary(
-            states @ key_AD.T, (states * score_D).sum(1), total, squares, cosine.detach()
-        )
-
     def pair_dots(self, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         """left[rows[k]] . right[columns[k]] for each k; 0 where the column is negative."""
         return (left[rows] * right[columns.clamp(min=0)]).sum(1) * (columns >= 0)
+
+    def locate(
+        self, ascending: Tensor, ptr: Tensor, segment: Tensor, wanted: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`adjacency.locate`, given the segment of `ptr` in which each value would lie."""
+        return locate(ascending, wanted)
 
     def top(self, nodes: Nodes, values_XM: Tensor, k: int) -> Tensor:
         """For each of X rankings, mark each query's k largest rows. Ties go to the earlier row."""
@@ -148,9 +182,16 @@ class Kernels:
         return chosen.scatter_(1, order, (place < k).expand_as(order))
 
 
-def _gather(update: Update) -> tuple[Tensor, Tensor]:
-    """Each row's previous state and dropout multipliers."""
-    padded = F.pad(update.previous, (0, 0, 0, 1))
-    row = torch.arange(len(update.origin), device=padded.device)
-    before = padded[update.origin.clamp(max=len(update.previous))]
-    return before, update.dropout[row % len(update.dropout)]
+def _allot(
+    runs: Runs, query: Tensor, each: Tensor, limits: Limits, loop: int, queries: int
+) -> Tensor:
+    """How many of each run's edges are followed. The heaviest go first, then the earlier rows'."""
+    moves, grades = runs.relation != loop, 2 ** (8 + OCTAVE_BITS)
+    grade = each.float().view(torch.int32) >> (23 - OCTAVE_BITS)
+    key, order = (query * grades + (grades - 1 - grade)).sort(stable=True)
+    wanted = (runs.size.clamp(max=limits.fan_out) * moves).take(order)
+    before = offsets(wanted)
+    first = torch.searchsorted(key, torch.arange(queries, device=key.device) * grades)
+    spent = before[:-1] - before.take(first).take(key // grades)
+    taken = (limits.edges - spent).clamp(min=0).minimum(wanted)
+    return torch.empty_like(taken).scatter_(0, order, taken).where(moves, runs.size)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -14,12 +17,40 @@ MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+_CEILING: ContextVar[float | None] = ContextVar("ceiling", default=None)
+
+
+def ceiling(gigabytes: float | None) -> float | None:
+    """The resident bytes that this process has once it has taken so much more."""
+    if gigabytes is None:
+        return None
+    import psutil
+
+    return psutil.Process().memory_info().rss + gigabytes * 1e9
+
+
+@contextmanager
+def capped(ceiling: float | None) -> Iterator[None]:
+    """Within the block, `free_memory` also keeps the process under a ceiling."""
+    token = _CEILING.set(ceiling)
+    try:
+        yield
+    finally:
+        _CEILING.reset(token)
+
+
+def release_freed_memory() -> None:
+    """Hand back what glibc keeps for reuse. It is worth doing after work on the whole graph."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def free_memory() -> float:
     """The bytes that this process can still allocate."""
     import psutil
 
+    if _CEILING.get():
+        release_freed_memory()  # or it would count as used
     process = psutil.Process()
     used, limits = process.memory_info(), [float(psutil.virtual_memory().available)]
     for group in _groups("memory"):
@@ -28,6 +59,8 @@ def free_memory() -> float:
                 stats = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                 taken = int((group / usage).read_text()) - int(stats[cache])
                 limits.append(int((group / limit).read_text()) - taken)
+    if most := _CEILING.get():
+        limits.append(most - used.rss)
     job = _variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * cores()
     if job:
         limits.append(job * 2**20 - used.rss)

@@ -131,7 +131,7 @@ class TrainingConfig(DeviceConfig):
     seed: int = option(0, "Seed for weights, order and noise.", high=2**31 - 1)
     epochs: float = option(10.0, "Passes over the training queries.")
     max_minutes: float | None = option(
-        None, "Bound on training time, validation included. The schedule is fitted to it.", 1e-4
+        None, "Bound on the whole command's time. The schedule is fitted to it.", 1e-4
     )
     batch_size: int = option(32, "Queries in a step.", 1)
     lr: float = option(0.005, "Peak learning rate.", high=1000)

@@ -40,7 +40,7 @@ def find_dataset(workspace: Workspace, text: str) -> Data | Unprepared:
     if prepared and not (
         names.origins.get(text) == str(path := Path(text).resolve()) and path.exists()
     ):
-        return Data(text, _of_kind(workspace.open(prepared), "dataset", text))
+        return Data(text, _checked(workspace.open(prepared), "dataset", text))
     importer = find_stage("prep")
     assert importer.locate
     try:
@@ -89,11 +89,12 @@ def check_exists(workspace: Workspace, wanted: Input, text: str, dataset: str) -
         workspace.resolve(text)
     elif not names.earlier(dataset, text):
         own = names.artifacts.get(names.dataset(dataset) or "", {})
-        raise missing(wanted, text, dataset, _of(workspace, own, wanted.kind))
+        raise missing(wanted, text, dataset, of_kind(workspace, own, wanted.kind))
 
 
-def _of(workspace: Workspace, named: dict[str, str], kind: str) -> list[str]:
-    return [name for name in named if workspace.open(named[name]).kind == kind]
+def of_kind(workspace: Workspace, named: dict[str, str], kind: str) -> dict[str, Artifact]:
+    opened = {name: workspace.open(found) for name, found in named.items()}
+    return {name: artifact for name, artifact in opened.items() if artifact.kind == kind}
 
 
 def find_input(
@@ -108,8 +109,8 @@ def find_input(
     if explicit := "/" in text or workspace.has(text):
         found = workspace.resolve(text)
     elif not (found := own.get(text) or names.earlier(data.name, text) or ""):
-        raise missing(wanted, text, data.name, _of(workspace, own, wanted.kind))
-    artifact = _of_kind(workspace.open(found), wanted.kind, text)
+        raise missing(wanted, text, data.name, of_kind(workspace, own, wanted.kind))
+    artifact = _checked(workspace.open(found), wanted.kind, text)
     if wanted.only_maker and artifact.stage != wanted.made_by:
         raise UserError(
             f"--{wanted.role} needs a result of {wanted.made_by}, not of {artifact.stage}."
@@ -144,7 +145,7 @@ def missing(wanted: Input, text: str, dataset: str, known: Iterable[str]) -> Use
     return UserError(f"{problem} {suggest(text, known)} {advice}")
 
 
-def _of_kind(artifact: Artifact, kind: str, text: str) -> Artifact:
+def _checked(artifact: Artifact, kind: str, text: str) -> Artifact:
     if artifact.kind != kind:
         raise UserError(f"{text!r} is not a {kind}: it was made by {artifact.stage}.")
     return artifact.verified()

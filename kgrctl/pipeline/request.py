@@ -53,7 +53,7 @@ def sort_arguments(
 Configs = dict[str, Config | UserError]
 
 
-def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> Configs:
+def resolve(stage: Stage, given: Values, dataset: Mapping[str, Any]) -> Configs:
     """The resolved config for each kind of device that the run might get.
 
     The key covers them all, so that a cache hit need not import torch to look for a GPU. Options
@@ -64,7 +64,7 @@ def resolve(stage: Stage, given: Values, facts: Mapping[str, Any]) -> Configs:
     configs: Configs = {}
     for kind in devices if issubclass(stage.config, DeviceConfig) else ["any"]:
         try:
-            configs[kind] = stage.config.of(stage.preset(given, facts, kind) | given)
+            configs[kind] = stage.config.of(stage.preset(given, dataset, kind) | given)
         except UserError as error:
             configs[kind] = error
     if not usable(configs):

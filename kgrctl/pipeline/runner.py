@@ -14,8 +14,11 @@ from loguru import logger
 
 from ..errors import UserError, within_memory
 from ..store import Artifact, Workspace, digest
+from ..store.artifact import remembering_digests
 from ..store.names import Names, check_name
+from . import machine
 from .options import Config, DeviceConfig, options
+from .progress import clock
 from .references import Data, Unprepared, check_exists, find_dataset, find_input, name_for
 from .request import (
     Configs,
@@ -48,6 +51,7 @@ class Result:
         return self.json()[key]
 
 
+@remembering_digests()
 def run(
     stage: str,
     /,
@@ -60,7 +64,7 @@ def run(
 ) -> Result:
     """Run a stage as its command would. Arguments are its flags, spelled with underscores.
 
-    >>> run("train-mokgr", data="wn18rr", max_minutes=20)["valid_mrr"]  # doctest: +SKIP
+    >>> run("prep", source="wn18rr")["train"]  # doctest: +SKIP
     """
     found = find_stage(stage)
     references, given = sort_arguments(found, arguments, config)
@@ -95,12 +99,17 @@ class Runner:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.devices: Values = {}
+        self._begin({})
+
+    def _begin(self, given: Values) -> None:
+        """The limits on time and memory count from here, so they cover the inputs too."""
+        self.devices = {key: given.get(key) for key in ("gpus", "backend")}
+        self.since, self.ceiling = clock(), machine.ceiling(given.get("max_memory"))
 
     def start(
         self, stage: Stage, references: dict[str, str], given: Values, name: str | None, force: bool
     ) -> Result:
-        self.devices = {key: given.get(key) for key in ("gpus", "backend")}
+        self._begin(given)
         text = references.pop("data")
         if not isinstance(found := find_dataset(self.workspace, text), Data):
             # Prepare no dataset for a stage that is bound to fail.
@@ -186,7 +195,7 @@ class Runner:
         watch: Callable[[float, float], None] = Job.watch,
     ) -> Result:
         """Run a stage without naming its result."""
-        self.devices = {key: given.get(key) for key in ("gpus", "backend")}
+        self._begin(given)
         configs, inputs, upstream = self.request(stage, data, references, given)
         artifact, cached = self._obtain(stage, configs, inputs, None, False, watch=watch)
         return Result(artifact.id, artifact, cached, upstream)
@@ -274,12 +283,14 @@ class Runner:
             if not force and (artifact := workspace.cached(key)):
                 return artifact, True
             logger.info("Running {} for {}", stage.name, name or "an unnamed result")
-            job = Job(config, inputs, folder, scratch.checkpoint(key), runtime, source, watch)
+            places = folder, scratch.checkpoint(key)
+            job = Job(config, inputs, *places, runtime, source, watch, self.since)
+            on_gpu = runtime and runtime.device.type == "cuda"  # then the limit is the GPU's
             if force:
                 scratch.discard_progress(key)
             start = time.perf_counter()
             try:
-                with within_memory():
+                with within_memory(), machine.capped(None if on_gpu else self.ceiling):
                     results = _execute(stage, job)
             except Abandoned:
                 scratch.discard_progress(key)
@@ -301,6 +312,8 @@ class Runner:
             sealed = Artifact.seal(folder, record(stage, job, request, results, start))
             artifact = workspace.commit(sealed, key)
             scratch.discard_progress(key)
+        if minutes := getattr(config, "max_minutes", None):  # the next stage pays for any overrun
+            self.since = min(clock(), self.since + 60 * minutes)
         return artifact, False
 
 

@@ -75,15 +75,18 @@ class Stage:
     default_name: str = ""
     inputs: tuple[Input, ...] = ()
     # Defaults for (the user's options, the dataset's results, "cpu" or "cuda").
-    preset: Callable[[Values, Mapping[str, Any], str], Values] = lambda given, facts, device: {}
+    preset: Callable[[Values, Mapping[str, Any], str], Values] = lambda given, data, device: {}
     # For models: (artifact, Dataset, Runtime) -> Scorer.
     scorer: str | None = None
     # For models, the graphs they can score: their training graph alone, any with the same
     # entities and relations, or any whose relations they know by name.
     graphs: Literal["own", "same entities", "same relations"] = "own"
+    # For models: the names and types of the notes that their explanations' paths may carry.
+    path_notes: Mapping[str, Any] = field(default_factory=dict)
     # Given several inputs, the stage is run on each as its first input, and this on the results.
     summary: Stage | None = None
     search: tuple[str, ...] = ()  # what `sweep` varies by default, as its --vary flags
+    suggested: bool = False  # to a user who has no model yet
     parallel: bool = False  # `run` may be called on every rank of a process group
     # If false, the result depends on the graph alone, and new labels or types do not rerun it.
     reads_attributes: bool = True
@@ -108,6 +111,7 @@ class Job(Generic[C]):
     source: Source | None = None
     # Told the share of training done and the MRR, after each validation. It may raise to stop.
     watch: Callable[[float, float], None] = lambda fraction, mrr: None
+    started: float | None = None  # the `clock` from which its --max-minutes count
 
     def all(self, role: str) -> list[Artifact]:
         """The artifacts of an input that may be repeated."""

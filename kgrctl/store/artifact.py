@@ -5,15 +5,20 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .migrations import FORMAT, check_format, current_config
+from .migrations import FORMAT, check_format
 
 MANIFEST = "manifest.json"
 HISTORY = "history.arrow"  # holds timings, so it takes no part in the id
+INDEXES = "indexes"  # the workspace's folder for what `indexes` keeps
+_DIGESTS: ContextVar[dict[object, str]] = ContextVar("digests")
 FIELDS = {
     **dict.fromkeys(["id", "stage", "kind", "created", "device"], str),
     **dict.fromkeys(["config", "inputs", "results", "libraries", "request", "files"], dict),
@@ -28,8 +33,24 @@ def digest(value: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """A command reads a file once to hash it, however often it asks, unless the file changes."""
+    stat = path.stat()
+    key = stat.st_dev, stat.st_ino or path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    known = _DIGESTS.get({})
+    if key not in known:
+        with path.open("rb") as file:
+            known[key] = hashlib.file_digest(file, "sha256").hexdigest()
+    return known[key]
+
+
+@contextmanager
+def remembering_digests() -> Iterator[None]:
+    """The span of one command. Clocks are too coarse to trust a file's times for longer."""
+    token = _DIGESTS.set(_DIGESTS.get({}))
+    try:
+        yield
+    finally:
+        _DIGESTS.reset(token)
 
 
 class Damaged(UserError):
@@ -102,7 +123,7 @@ class Artifact:
 
     @property
     def config(self) -> dict[str, Any]:
-        return current_config(self.manifest)
+        return self.manifest["config"]
 
     @property
     def inputs(self) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Bring what earlier releases stored up to date. It happens on reading; no artifact is rewritten.
 
-Format 1 was written by releases 0.1.0 and 0.2.0.
+Format 1 was written by releases 0.1.0 and 0.2.0. A stage brings its own options and weights up
+to date when it loads them.
 """
 
 from __future__ import annotations
@@ -14,19 +15,10 @@ from ..errors import UserError
 
 FORMAT = 2
 
-# For a stage and a version of it: what the options that came later were in that version.
-LATER_OPTIONS: dict[tuple[str, int], dict[str, Any]] = {
-    ("train-mokgr", 1): {"query_rank": 0, "deep_profiles": False, "muon": 0},
-}
-
 
 def check_format(found: int, path: Path) -> None:
     if found > FORMAT:
         raise UserError(f"{path} has format {found}; this kgrctl reads up to {FORMAT}. Upgrade it.")
-
-
-def current_config(manifest: dict[str, Any]) -> dict[str, Any]:
-    return LATER_OPTIONS.get((manifest["stage"], manifest["version"]), {}) | manifest["config"]
 
 
 def current_names(stored: dict[str, Any]) -> dict[str, Any]:

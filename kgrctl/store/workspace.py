@@ -2,6 +2,7 @@
 
 artifacts/<id>/   finished artifacts; each arrives by one rename
 keys/<key>        the id that a request produced and, if they are not the artifact's, its results
+indexes/<id>/     see `indexes`
 names.json        see `Names`
 tmp/              see `Scratch`
 """
@@ -10,13 +11,14 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..errors import UserError, suggest
-from .artifact import Artifact, Damaged
+from .artifact import INDEXES, Artifact, Damaged
 from .migrations import check_format, current_names
 from .names import ID, Names
 from .scratch import NAMES, Scratch, delete
@@ -160,6 +162,7 @@ class Workspace:
         with self.scratch.lock(NAMES):
             self.scratch.release(ids)
             for artifact_id in ids:
+                shutil.rmtree(self.root / INDEXES / artifact_id, ignore_errors=True)
                 delete((self.artifacts / artifact_id).rename(self.scratch.folder / artifact_id))
             for key in self.keys.glob("*"):
                 if key.read_text(errors="replace").partition("\n")[0] in ids:

@@ -18,12 +18,12 @@ from ..errors import UserError
 from ..inference.scoring import read_tensors, write_tensors
 from ..store.workspace import replace_file
 from .schedule import State
-from .update import Update
+from .update import Optimiser
 
 Weights = dict[str, Tensor]
 
 
-def save(path: Path, model: nn.Module, update: Update, state: State, best: Weights) -> None:
+def save(path: Path, model: nn.Module, update: Optimiser, state: State, best: Weights) -> None:
     groups = {"model": model.state_dict(), "best": best}
     groups |= {"mean": update.mean, "momentum": update.momentum}
     groups |= {f"optimizer-{i}": slots for i, slots in update.adam.state_dict()["state"].items()}
@@ -38,7 +38,7 @@ def save(path: Path, model: nn.Module, update: Update, state: State, best: Weigh
     replace_file(path, write)
 
 
-def restore(path: Path, model: nn.Module, update: Update) -> tuple[State, Weights]:
+def restore(path: Path, model: nn.Module, update: Optimiser) -> tuple[State, Weights]:
     """Load the model and the optimiser in place; return the state and the best weights."""
     groups: dict[str, Weights] = {}
     try:

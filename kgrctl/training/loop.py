@@ -12,27 +12,26 @@ from loguru import logger
 from torch import Tensor
 
 from ..errors import NotFinite, TooLarge, UserError
-from ..graph.adjacency import shuffled
+from ..graph.adjacency import index_type, shuffled
 from ..graph.dataset import Dataset
 from ..inference import likelihood
 from ..inference.counting import backed
 from ..inference.engine import Engine
 from ..inference.fallback import compare_with_counting
-from ..inference.ranking import CALIBRATION_SAMPLE, rank
+from ..inference.ranking import rank
 from ..inference.scoring import WEIGHTS, write_curve, write_tensors
 from ..kernels.contention import share_cores
+from ..pipeline.machine import release_freed_memory
 from ..pipeline.progress import bar, clock, compiling
 from ..pipeline.stage import Job, Salvaged, Values
 from ..store.artifact import HISTORY
 from . import checkpoint, collectives
+from .budget import Budget
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
-from .update import Update
+from .update import Optimiser
 
-VALIDATION_SHARE = 0.06  # of the training time
-CALIBRATION_SHARE = 0.25  # of a time limit, at most
-SMALLEST_SAMPLE = 100
 CHECKPOINT_SECONDS = 120
 REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
 LOSS_CHECK_STEPS = 20  # reading the loss stalls a GPU
@@ -42,9 +41,14 @@ def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
     """Seed, build and train a task; write its weights and history; return the stage's results."""
     if not len(dataset.valid):
         raise UserError("The dataset has no validation triples, which training needs.")
+    if collectives.rank() == 0:
+        dataset.index_every_fact()
+    # What calibration counts in the whole graph is counted now, so that its cost is known.
+    queries = likelihood.Queries(dataset)
+    release_freed_memory()
     with torch.random.fork_rng(devices=[dataset.device] if dataset.device.type == "cuda" else []):
         torch.manual_seed(job.config.seed)
-        return _Run(job, dataset, make()).train()
+        return _Run(job, dataset, make()).train(queries)
 
 
 class _Run:
@@ -60,21 +64,24 @@ class _Run:
                 f"{task.examples} training queries are too few for {processes} processes."
             )
         self.schedule = Schedule(job.config, steps)
-        self.update, self.state = Update(job.config, task), State()
+        self.budget, self.deadline = Budget(job.config, dataset, task), math.inf
+        self.update, self.state = Optimiser(job.config, task), State()
         self.best: checkpoint.Weights = {}
         on_one_gpu = dataset.device.type == "cuda" and collectives.world_size() == 1
         self.replay = Replay(task, self.update) if on_one_gpu and task.replayable else None
-        self.batches: dict[int, tuple[Tensor, ...]] = {}
+        self.orders: dict[int, Tensor] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
         self.valid = dataset.shuffled_valid()
 
-    def train(self) -> Values:
+    def train(self, queries: likelihood.Queries) -> Values:
         self.warm_up()
         if self.job.checkpoint.exists():
             self.state, self.best = checkpoint.restore(
                 self.job.checkpoint, self.task.model, self.update
             )
             logger.info("Resuming after {:.0f} s and {} steps", self.state.seconds, self.state.step)
+        release_freed_memory()
+        self.start_clock()
         try:
             self.loop()
         except NotFinite:
@@ -84,9 +91,24 @@ class _Run:
                     self.job.checkpoint.unlink(missing_ok=True)
                 raise UserError(message) from None
             self.task.model.load_state_dict(self.best)
-            raise Salvaged(message, self.write({"diverged": True})) from None
+            raise Salvaged(message, self.write({"diverged": True}, queries)) from None
         self.task.model.load_state_dict(self.best)
-        return self.write(self.task.tune(self.validate))
+        left = self.deadline - clock()
+        self.task.deadline = clock() + max(left - self.budget.after_tuning(self.state), left / 2)
+        return self.write(self.task.tune(self.validate), queries)
+
+    def start_clock(self) -> None:
+        """Charge the time limit with all that the command has done so far."""
+        state, minutes, started = self.state, self.config.max_minutes, self.job.started
+        (state.setup,) = collectives.all_reduce_max(clock() - started if started else 0)
+        if minutes:
+            self.deadline = clock() + 60 * minutes - state.setup - state.seconds
+            if state.setup > 30 * minutes:
+                logger.warning(
+                    "Starting and loading took {:.1f} s of --max-minutes. Little is left for "
+                    "training, and the command may overrun.",
+                    state.setup,
+                )
 
     def warm_up(self) -> None:
         """Compile the kernels before the clock starts, leaving no trace in the model."""
@@ -103,8 +125,11 @@ class _Run:
         start, saved, queries = clock() - state.seconds, state.seconds, state.queries
         with checkpoint.deferred_signals() as stop, bar("Training") as report:
             while not collectives.all_reduce_max(bool(stop))[0]:
+                state.reserve = self.budget.reserve(state)
                 finished = schedule.finished(state)
-                if finished or schedule.marks(state) > state.checks:
+                if finished or (
+                    schedule.marks(state) > state.checks and self.budget.affords(state)
+                ):
                     self.check()
                     (state.seconds,) = collectives.all_reduce_max(clock() - start)
                     finished = schedule.finished(state) or finished
@@ -126,11 +151,14 @@ class _Run:
     def batch(self) -> Tensor:
         """This step's examples. An epoch's batches differ in size by at most one."""
         epoch, place = divmod(self.state.step, self.schedule.steps_per_epoch)
-        if epoch not in self.batches:
-            order = shuffled(self.task.examples, self.seed(0, epoch))
-            split = order.to(self.dataset.device).tensor_split(self.schedule.steps_per_epoch)
-            self.batches = {epoch: split}
-        return self.batches[epoch][place]
+        if epoch not in self.orders:
+            order = shuffled(
+                self.task.examples, self.seed(0, epoch), index_type(self.task.examples)
+            )
+            self.orders = {epoch: order.to(self.dataset.device)}
+        size, larger = divmod(self.task.examples, self.schedule.steps_per_epoch)
+        start = place * size + min(place, larger)
+        return self.orders[epoch][start : start + size + (place < larger)].long()
 
     def seed(self, stream: int, index: int) -> int:
         """Randomness follows from the seed and the step, so a checkpoint needs none of it."""
@@ -203,18 +231,13 @@ class _Run:
     def check(self) -> None:
         """Validate, record, and keep the weights if they are the best so far."""
         state, loss = self.state, self.mean_loss()
-        if not state.sample:
-            affordable = int(state.queries * VALIDATION_SHARE / self.task.scoring_cost)
-            state.sample = min(len(self.valid), max(affordable, SMALLEST_SAMPLE))
-            fewest = min(max(2**24 // len(self.dataset.train), 64), 2000)  # small graphs are cheap
-            state.calibration_sample = min(max(2 * affordable, fewest), CALIBRATION_SAMPLE)
+        state.sample, state.calibration_sample = self.budget.samples(state)
         start = clock()
         self.update.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
         self.update.swap_mean()
         (took,) = collectives.all_reduce_max(clock() - start)
         state.validation_seconds += took
-        state.reserve = 1.3 * took * (1 + self.task.tuning_passes) + self.calibration_time(took)
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
         if mrr >= state.best_mrr:
             state.stale *= mrr == state.best_mrr
@@ -227,13 +250,6 @@ class _Run:
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
 
-    def calibration_time(self, validation_seconds: float) -> float:
-        """The seconds to set aside for it. It never takes most of the budget from training."""
-        size, dataset = self.state.calibration_sample, self.dataset
-        queries = min(size, len(self.valid)) + min(size, 4 * dataset.entities * dataset.relations)
-        expected = 1.3 * validation_seconds * queries / self.state.sample
-        return min(expected, CALIBRATION_SHARE * 60 * (self.config.max_minutes or 0))
-
     def snapshot(self) -> checkpoint.Weights:
         return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}
 
@@ -244,7 +260,7 @@ class _Run:
                 self.job.checkpoint, self.task.model, self.update, self.state, self.best
             )
 
-    def write(self, tuned: Values) -> Values:
+    def write(self, tuned: Values, queries: likelihood.Queries) -> Values:
         """Store the model as it now is, and return the results."""
         state, sample = self.state, self.valid[: self.state.sample]
         training_seconds = max(state.seconds - state.validation_seconds, 1e-9)
@@ -266,7 +282,8 @@ class _Run:
             )
         if collectives.rank() == 0:
             engine = Engine(backed(scorer, self.dataset, results), self.dataset)
-            curve = likelihood.fit(engine, state.calibration_sample)
+            size = self.budget.calibration_sample(state, self.deadline - clock())
+            curve = likelihood.fit(engine, size, queries)
             write_tensors(self.job.out / WEIGHTS, self.task.model.state_dict())
             write_curve(self.job.out, curve)
             pl.DataFrame(state.history).write_ipc(self.job.out / HISTORY)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ..graph.padding import Capacities
 from ..pipeline.progress import compiling
 from .task import Task
-from .update import Update
+from .update import Optimiser
 
 
 class _Recording(NamedTuple):
@@ -27,7 +27,7 @@ class _Recording(NamedTuple):
 
 
 class Replay:
-    def __init__(self, task: Task, update: Update) -> None:
+    def __init__(self, task: Task, update: Optimiser) -> None:
         self.task, self.update, self.parameters = task, update, update.parameters
         self.capacities, self.stream = Capacities(), torch.cuda.Stream()
         self.recordings: dict[int, _Recording] = {}  # by batch size; they share their memory

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..pipeline.options import TrainingConfig
 
+LEAST_SHARE = 0.15  # of a time limit, which training gets even if loading took nearly all of it
 WIND_DOWN = 0.2  # after a plateau, a cooling run goes on for this share of its steps so far
 
 
@@ -18,7 +19,8 @@ class State:
     queries: int = 0
     seconds: float = 0.0  # training and validation
     validation_seconds: float = 0.0
-    reserve: float = 0.0  # seconds set aside for the last validation, and for calibration
+    setup: float = 0.0  # seconds that the command took before training
+    reserve: float = 0.0  # seconds set aside for the last validation, and for what follows it
     checks: int = 0  # evenly spaced marks passed
     sample: int = 0  # validation triples, fixed at the first validation
     calibration_sample: int = 0  # likewise; small validation sets do not limit it
@@ -40,7 +42,8 @@ class Schedule:
         done = state.step / steps if steps else 1.0
         if self.config.max_minutes:
             next_step = (state.seconds - state.validation_seconds) / max(state.step, 1)
-            usable = 60 * self.config.max_minutes - state.reserve - 2 * next_step
+            limit = 60 * self.config.max_minutes
+            usable = max(limit - state.setup - state.reserve, LEAST_SHARE * limit) - 2 * next_step
             done = max(done, state.seconds / usable if usable > 0 else 1.0)
         return min(done, 1.0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -19,10 +20,12 @@ class Task(ABC):
     examples: int
     scoring_cost = 0.3  # the time to rank one query, over the time to train on one
     # Whether a GPU may record a step and replay it. `loss` and `after_backward` must then take all
-    # their sizes from `kgrctl.sizes`, read nothing back, and keep all their state in tensors.
+    # their sizes from `graph.padding`, read nothing back, and keep all their state in tensors.
     replayable = False
     muon = 0.0  # the rate of orthogonalised steps for `matrices`, relative to Adam's
     tuning_passes = 0  # how many validations `tune` may run
+    tuning_queries = 0.0  # the time for the rest of `tune`, as a number of ranked queries
+    deadline = math.inf  # the `clock` by which that should end; the loop sets it
 
     @abstractmethod
     def loss(self, batch: Tensor) -> Tensor:

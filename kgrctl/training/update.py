@@ -15,7 +15,7 @@ MOMENTUM = 0.95
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # Jordan et al., 2024
 
 
-class Update:
+class Optimiser:
     def __init__(self, config: TrainingConfig, task: Task) -> None:
         self.config, self.muon = config, task.muon
         self.parameters = [p for p in task.model.parameters() if p.requires_grad]

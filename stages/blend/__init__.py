@@ -28,4 +28,5 @@ stage = Stage(
     reads_attributes=False,
     inputs=(Input("model", "Two or more models: repeat the flag, or use commas.", many=True),),
     scorer=f"{__name__}.scorer:load",
+    path_notes={"part": str},
 )

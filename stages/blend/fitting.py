@@ -9,14 +9,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
-from kgrctl.errors import NotFinite, UserError
+from kgrctl.errors import UserError
+from kgrctl.graph.adjacency import Answers
 from kgrctl.inference import likelihood
+from kgrctl.inference.batches import in_batches
 from kgrctl.inference.counting import backed
 from kgrctl.inference.engine import Engine
 from kgrctl.inference.fallback import compare_with_counting
+from kgrctl.inference.scores import place_in_query
 from kgrctl.pipeline.progress import bar
 from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, rank
-from kgrctl.scoring import WEIGHTS, Scorer, finite, score, write_curve, write_tensors
+from kgrctl.scoring import WEIGHTS, Card, Scorer, Scores, write_curve, write_tensors
 from kgrctl.stage import Job, Values, graphs_of
 
 from . import BlendConfig
@@ -68,6 +71,7 @@ def blend(job: Job[BlendConfig]) -> Values:
     curve = likelihood.fit(engine, min(job.config.sample, CALIBRATION_SAMPLE))
     write_tensors(job.out / WEIGHTS, {"weights": weights})
     write_curve(job.out, curve)
+    Card.of(dataset, []).write(job.out)
     shares = F.normalize(weights, p=1)[examples.relation].mean(0).tolist()
     return {
         "valid_mrr": mrr,
@@ -80,26 +84,34 @@ def blend(job: Job[BlendConfig]) -> Values:
     }
 
 
-@torch.no_grad()
 def gather(parts: list[Scorer], triples: Tensor, dataset: Dataset) -> Examples:
     size, found = min(256, *(part.batch_size for part in parts)), []
     with bar("Scoring") as report:
-        for start in range(0, len(triples), size):
-            subject, relation, answer = triples[start : start + size].T.contiguous()
-            scores = torch.stack([opinion(score(part, subject, relation)) for part in parts])
-            if not finite(scores):
-                raise NotFinite
-            scores -= scores.gather(2, answer[:, None].expand(len(parts), -1, 1))
-            query, known = dataset.fitting_answers.lookup(subject, relation)
-            scores[:, query, known] = -torch.inf
-            best, entity = scores.topk(min(RIVALS, dataset.entities))
-            entity = entity.transpose(0, 1).flatten(1).sort().values
-            values = scores.gather(2, entity.expand(len(parts), -1, -1)).permute(1, 2, 0)
-            rival = values[:, :, 0].isfinite() & (entity != F.pad(entity, (1, -1), value=-1))
-            close = (best[:, :, -1] < 0).any(0)
-            found.append([t.cpu() for t in (values.nan_to_num(neginf=0), rival, relation, close)])
-            report(start / len(triples), start)
+        for batch, scores in in_batches(parts, triples[:, :2], size, report):
+            examples = _examples(
+                list(map(opinion, scores)), triples[batch], dataset.fitting_answers
+            )
+            found.append([field.cpu() for field in examples])
     return Examples(*map(torch.cat, zip(*found, strict=True)))
+
+
+def _examples(parts: list[Scores], triples: Tensor, known: Answers) -> Examples:
+    subject, relation, answer = triples.T.contiguous()
+    every = torch.arange(len(triples), device=triples.device)[:, None]
+    own = torch.stack([part.at(every, answer[:, None]) for part in parts], 2)
+    filtered, favoured = known.lookup(subject, relation), []
+    for part in parts:
+        part.exclude(*filtered)
+        query, entity = part.top(RIVALS)
+        places = query, place_in_query(query)  # the answer, being excluded, fills what is left
+        favoured.append(answer[:, None].repeat(1, RIVALS).index_put_(places, entity))
+    last = torch.stack(
+        [part.at(every, best[:, -1:]) for part, best in zip(parts, favoured, strict=True)], 2
+    )
+    entity = torch.cat(favoured, 1).sort().values
+    values = torch.stack([part.at(every, entity) for part in parts], 2) - own
+    rival = values[:, :, 0].isfinite() & (entity != F.pad(entity, (1, -1), value=-1))
+    return Examples(values.nan_to_num(neginf=0), rival, relation, (last < own).any(2)[:, 0])
 
 
 def choose(

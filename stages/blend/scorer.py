@@ -2,56 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, islice, zip_longest
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
+from kgrctl.inference.batches import scores_of
+from kgrctl.inference.scores import weighted_sum
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import (
     WEIGHTS,
+    BatchScorer,
     Explanation,
     Scorer,
+    Scores,
     Trail,
     as_shares,
     explains,
     load_scorer,
     read_tensors,
     relation_rows,
-    score,
-    score_without,
 )
 from kgrctl.store import Artifact
 
 FLOOR_GAP = 3.0  # how far a part's lowest score may lie below its next
 
 
-class Blend:
+class Blend(BatchScorer):
     def __init__(self, parts: dict[str, Scorer], weights_RP: Tensor) -> None:
         self.parts, self.weights = parts, weights_RP
         self.batch_size = min(part.batch_size for part in parts.values())
         self.explain = self._explain if any(map(explains, parts.values())) else None
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        return self._mix(relation, lambda part: score(part, subject, relation))
-
-    def without(self, triples: Tensor) -> Tensor:
-        return self._mix(triples[:, 1], lambda part: score_without(part, triples))
-
-    def _mix(self, relation: Tensor, scores_of: Callable[[Scorer], Tensor]) -> Tensor:
-        weighted = zip(self.parts.values(), self.weights[relation].T, self.weights.T, strict=True)
-        terms = (
-            opinion(scores_of(part)).mul_(weight[:, None])
-            for part, weight, anywhere in weighted
-            if anywhere.any()
-        )
-        total = next(terms)
-        for term in terms:
-            total += term
-        return total
+    def scores(self, rows: Tensor) -> Scores:
+        used = self.weights.any(0)
+        parts = compress(self.parts.values(), used.tolist())
+        opinions = [opinion(scores_of(part, rows)) for part in parts]
+        return weighted_sum(opinions, self.weights[rows[:, 1]].T[used].unbind())
 
     def _explain(
         self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
@@ -76,17 +64,18 @@ class Blend:
 
 
 def _in_turn(trails: dict[str, list[Trail]], count: int) -> list[Trail]:
-    marked = ([t._replace(part=t.part or name) for t in own] for name, own in trails.items())
+    marked = (
+        [t._replace(notes={"part": name, **t.notes}) for t in own] for name, own in trails.items()
+    )
     distinct: dict[object, Trail] = {}
     for trail in filter(None, chain(*zip_longest(*marked))):
         distinct.setdefault(tuple(trail.steps), trail)
     return list(islice(distinct.values(), count))
 
 
-def opinion(scores: Tensor) -> Tensor:
+def opinion(scores: Scores) -> Scores:
     """A part's scores, in the same order. A far lower score for "not reached" would be a veto."""
-    above = scores.where(scores > scores.amin(1, keepdim=True), torch.inf).amin(1, keepdim=True)
-    return scores.maximum((above - FLOOR_GAP).nan_to_num(posinf=-torch.inf))
+    return scores.with_floor(FLOOR_GAP) if scores.is_finite() else scores
 
 
 def load_parts(models: list[Artifact], dataset: Dataset, runtime: Runtime) -> dict[str, Scorer]:

@@ -41,9 +41,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
             rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
     with bar("Ranking") as report:
         start = clock()
-        ranks = rank(
-            scorer, triples, known, config.batch_size, report, (1, dataset.answers(stored))
-        )
+        ranks = rank(scorer, triples, known, config.batch_size, report, dataset.answers(stored))
         seconds = clock() - start
 
     help_given = {}

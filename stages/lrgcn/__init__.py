@@ -43,6 +43,7 @@ pretrain_rl = Stage(
     preset=presets.walker,
     search=("lr=0.001:0.02:log", "entropy=0.001:0.1:log", "action_dropout=0.1:0.9"),
     scorer=f"{__name__}.walker.task:load",
+    path_notes={"rule_weight": float},
 )
 
 train_lrgcn = Stage(

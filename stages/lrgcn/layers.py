@@ -88,15 +88,3 @@ def in_rounded_sizes(
     if not (spare := -len(rows[0]) % 64) or rows[0].is_cuda:
         return function(*rows)
     return tuple(t[:-spare] for t in function(*(F.pad(t, (0, 0, 0, spare)) for t in rows)))
-
-
-def in_tiles(function: Callable[..., tuple[Tensor, ...]], *rows: Tensor) -> tuple[Tensor, ...]:
-    """Apply a row-wise function to padded tiles of one size.
-
-    Matrix products round differently at different sizes, which would let a query's batch mates
-    decide its near ties.
-    """
-    count, size = len(rows[0]), 2048 if rows[0].is_cuda else 128
-    padded = (F.pad(t, (0, 0) * (t.dim() - 1) + (0, -count % size)).split(size) for t in rows)
-    results = [function(*tile) for tile in zip(*padded, strict=True)]
-    return tuple((torch.cat(p) if len(p) > 1 else p[0])[:count] for p in zip(*results, strict=True))

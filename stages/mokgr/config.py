@@ -10,6 +10,10 @@ from kgrctl.config import TrainingConfig, option
 from kgrctl.errors import UserError
 from kgrctl.stage import registered
 
+# With an edge budget:
+RUNS_AT_LEAST = 16  # one node's edges of one relation take at most this part of it
+SHORTLIST = 2  # the new nodes that the experts weigh, for each that one may keep
+
 
 @dataclass(frozen=True, kw_only=True)
 class MokgrConfig(TrainingConfig):
@@ -29,6 +33,9 @@ class MokgrConfig(TrainingConfig):
     dropout: float = option(0.0, "Dropout in the node update.", high=0.95)
     profiles: bool = option(True, "Describe entities by their counts of each relation.")
     deep_profiles: bool = option(True, "Encode profiles with normalisation and a residual block.")
+    light_profiles: bool = option(
+        False, "Encode them by one layer, and score by the count as an answer too."
+    )
     decoys: int = option(
         2, "Other queries whose profiles, less their hidden edge, serve as wrong answers.", high=64
     )
@@ -55,25 +62,22 @@ class MokgrConfig(TrainingConfig):
     budget_end: int = option(500, "K_l: the same at the end.", 1)
     budget_turn: int = option(3, "l_i: the layer from which the budget falls.", 1)
     budget_slope: float = option(3.0, "a: how steeply the budget changes.", high=20)
+    edge_budget: int = option(
+        0, "Edges that a query follows in a layer, by PageRank and attention; 0 is all.", high=2**30
+    )
 
     noise: float | None = option(None, "A fixed epsilon for the gates (3). Automatic: Gaussian.")
     importance_weight: float = option(1e-3, "lambda 1, on the importance losses (10).")
     load_weight: float = option(1e-4, "lambda 2, on the load loss (10).")
     filtered_loss: bool = option(True, "Leave other training answers out of the softmax.")
-    hide: Literal["edge", "pair"] | None = option(
-        None,
-        "Hide a training query's edge, or all edges between its entities. "
-        "Automatic: the pair, if validation pairs are hardly ever adjacent.",
-    )
     skip_isolated: bool | None = option(
         None,
-        "Do not ask for an answer that has no other edge. "
-        "Automatic: ask only as often as validation answers have none.",
+        "Ask for an answer with no other edge only as often as validation does. [default: true]",
     )
 
     subgraphs: bool = option(False, "Restrict each query to its subject's PPR subgraph (25).")
     max_memory: float | None = option(
-        None, "GB for one batch; a larger one is cut up. Automatic: a share of what is free.", 1e-6
+        None, "GB for the whole command, or of the GPU. Automatic: a share of what is free.", 1e-6
     )
 
     def __post_init__(self) -> None:
@@ -94,6 +98,22 @@ class MokgrConfig(TrainingConfig):
         return range(
             self.min_length if self.length_experts else self.max_length, self.max_length + 1
         )
+
+    @property
+    def features(self) -> list[str]:
+        """What the model reads of entities."""
+        return ["profiles"] * self.profiles
+
+    @property
+    def most_nodes(self) -> int:
+        """That a query can keep. Each pruning expert may keep its own."""
+        budgets = map(self.budget, range(1, self.max_length + 1))
+        return 1 + len(self.pruner_names) * sum(budgets)
+
+    def limits(self, layer: int) -> tuple[int, int, int]:
+        """The edges that a layer follows, in all and in one run; and the new nodes it weighs."""
+        fan_out = max(1, self.edge_budget // RUNS_AT_LEAST)
+        return self.edge_budget, fan_out, SHORTLIST * self.budget(layer)
 
     def budget(self, layer: int) -> int:
         """K^l (24), for layers counted from 1."""

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from kgrctl.kernels import Nodes
 from kgrctl.scoring import Explanation, Trail
 
 from .config import MokgrConfig
-from .layer import Step
-from .model import Outcome
+from .layer import LayerPass
+from .listing import Outcome
 
 BRANCHES = 8  # edges followed back from a node
 EFFORT = 400  # partial paths examined for each answer
@@ -37,10 +38,11 @@ class Flows:
     best: NDArray  # the same for each target
 
     @classmethod
-    def of(cls, step: Step, targets: Nodes, before: NDArray) -> Flows:
-        x, relation, y = step.kernels.links(step.view, step.sources, targets)
-        alpha = step.kernels.attend(step.sent, torch.zeros_like(x), x, relation).double() + 1e-12
-        moves = relation != step.view.graph.loop
+    def of(cls, work: LayerPass, targets: Nodes, number: Tensor, before: NDArray) -> Flows:
+        edges = work.frontier.edges
+        x, relation, y = work.kernels.links(edges, work.sources, edges.numbered(targets, number))
+        alpha = work.kernels.attend(work.sent, torch.zeros_like(x), x, relation).double() + 1e-12
+        moves = relation != edges.graph.loop
         arriving = alpha.new_zeros(len(targets)).index_add_(0, y, alpha)
         flow = torch.where(moves, alpha / arriving[y], 1)
         source, kinds, target, flows = (t.cpu().numpy() for t in (x, relation, y, flow))
@@ -64,9 +66,9 @@ class Flows:
 def explain(outcome: Outcome, config: MokgrConfig, answers: list[int], count: int) -> Explanation:
     """`outcome` traces a single query."""
     layers: list[Flows] = []
-    for step, nodes in outcome.steps:
-        layers.append(Flows.of(step, nodes, layers[-1].best if layers else np.ones(1)))
-    entity, loop = nodes.entity.tolist(), step.view.graph.loop
+    for work, nodes, number in outcome.passes:
+        layers.append(Flows.of(work, nodes, number, layers[-1].best if layers else np.ones(1)))
+    entity, loop = nodes.entity.tolist(), work.frontier.edges.graph.loop
     gates = zip(config.lengths, outcome.lengths.weights[0].tolist(), strict=True)
     ran = {length: weight for length, weight in gates if weight and length <= len(layers)}
     lengths = {length: weight / sum(ran.values()) for length, weight in ran.items()}

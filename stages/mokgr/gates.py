@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.kernels import Summary
+from .kernels import Summary
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

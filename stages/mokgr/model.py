@@ -2,137 +2,169 @@
 
 A query starts from its subject. Each layer reaches the kept nodes' neighbours, lets the pruning
 experts choose which of them to keep, and passes messages to all that are kept. The length experts
-decide which layers' scores count. No parameter belongs to an entity.
+decide which layers' scores count. No parameter belongs to an entity. The two encoders are in
+`relations` and `entities`.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
+import re
+from dataclasses import replace
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kgrctl.errors import TooLarge
+from kgrctl.dataset import Dataset
+from kgrctl.graph.adjacency import Graph
 from kgrctl.graph.padding import maybe
-from kgrctl.graph.pagerank import Subgraphs
-from kgrctl.kernels import SPARE, Kernels, Nodes, Summary, View
+from kgrctl.kernels import Kernels, Nodes, View
+from kgrctl.kernels.reaching import Frontier, personalised_pagerank
+from kgrctl.kernels.spec import Limits
+from kgrctl.scoring import Card
 from kgrctl.stage import plugin
 
 from .config import MokgrConfig
+from .context import GraphContext, Subgraphs
+from .entities import Encoded, Encodings, EntityEncoder, EntityFeatures
 from .gates import BinaryGate, Choice, NoisyTopK
-from .layer import GruCell, Layer, Step
-from .profiles import EntityFeatures, ProfileIndex, Profiles
+from .kernels import Summary, beside
+from .layer import GruCell, Layer, LayerPass
+from .listing import Outcome, Scored, mix
+from .memory import BatchMemory
 from .pruners import Candidates
+from .scorer import MokgrScorer
 
-NEW = 2**62  # the origin of a node that has no previous state
-
-
-@dataclass(frozen=True)
-class GraphContext:
-    """What does not depend on the query. Ranking surveys it once; training, at every step."""
-
-    census: ProfileIndex | None = None
-    subgraphs: Subgraphs | None = None
-    memory: float = math.inf  # bytes for one batch
-    features: Tensor | None = None  # [U, 2D]
-    tables: list[Tensor] = field(default_factory=list)  # the features, projected for each layer
-
-
-@dataclass
-class Outcome:
-    scores: Tensor  # [B, N]; without profiles, an unreached entity scores 0
-    lengths: Choice
-    pruning: dict[int, Tensor]  # by layer: expert weights [B, experts], 0 where none was needed
-    variation: dict[int, Tensor]  # by layer: what (18) tested, NaN where it did not apply
-    steps: list[tuple[Step, Nodes]]  # if traced: each layer's messages, and the nodes it kept
-    described: EntityFeatures | None
+MOST_PROJECTED = 2**17  # profiles, up to which ranking projects all for every layer in advance
+# The weights that have a row for each directed relation, and one for the self-loop.
+BY_RELATION = re.compile(r"start\.weight|layers\.\d+\.relations\..*|profiles\.(first|relation|own)")
 
 
 class MoKGR(nn.Module):
-    def __init__(self, config: MokgrConfig, relations: int, kernels: Kernels) -> None:
+    def __init__(self, config: MokgrConfig, card: Card, kernels: Kernels) -> None:
         super().__init__()
-        self.config, self.kernels = config, kernels
-        kinds, width, depth = 2 * relations + 1, config.width, config.max_length
+        self.config, self.card = config, card
+        self.kernels, self.node_kernels = kernels, beside(kernels)
+        kinds, width, depth = 2 * len(card.relations) + 1, config.width, config.max_length
         gate = partial(NoisyTopK, width, noise=config.noise)
         self.layers = nn.ModuleList(Layer(config, kinds) for _ in range(depth))
         self.cell = GruCell(width) if config.update == "gru" else None
         self.start = nn.Embedding(kinds, width) if config.message == "affine" else None
-        self.profiles = Profiles(kinds, width, config.deep_profiles) if config.profiles else None
+        self.profiles = EntityEncoder(config, kinds, self.node_kernels) if config.profiles else None
         self.length_gate = gate(len(config.lengths), config.top_lengths, config.length_temperature)
         pruners = len(config.pruner_names), config.top_pruners, config.pruning_temperature
         self.pruning_gates = nn.ModuleList(gate(*pruners) for _ in range(depth))
         self.pruners = [plugin("kgrctl.pruners", name) for name in config.pruner_names]
         self.binary_gate = BinaryGate(width, config.stop_threshold) if config.binary_gate else None
 
+    def bind(
+        self, dataset: Dataset, subgraphs: Subgraphs | None = None, memory: float = torch.inf
+    ) -> MokgrScorer:
+        """A scorer for any graph whose relations the model knows by name."""
+        model, rows = self, self.card.rows(dataset)
+        if rows != list(range(2 * len(self.card.relations) + 1)):
+            card = Card.of(dataset, self.card.features, self.card.hides_pairs)
+            model = MoKGR(self.config, card, self.kernels).to(dataset.device)
+            weights = self.state_dict().items()
+            model.load_state_dict(
+                {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights}
+            )
+        return MokgrScorer(model, GraphContext.of(dataset, self.card.features, subgraphs, memory))
+
+    def with_encodings(self, context: GraphContext) -> GraphContext:
+        """Add what the current weights make of all the graph's profiles."""
+        if self.profiles is None or context.profiles is None:
+            return context
+        features = self.profiles.encode_all(context.profiles)
+        few = self.training or len(features) <= MOST_PROJECTED
+        tables = [layer.describe(features) for layer in self.layers if few]  # type: ignore[operator]
+        return replace(context, encodings=Encodings(features, tables))
+
     def forward(
         self,
-        world: GraphContext,
-        view: View,
+        context: GraphContext,
+        view: View[Graph],
         subject: Tensor,
         relation: Tensor,
         trace: bool = False,
     ) -> Outcome:
         config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
-        dense = len(subject), view.graph.entities
-        # Each query has scores, and tables with a row for each relation at each layer.
-        row = 8 * config.attention_width + 16 * config.width * bool(layers[0].rank)
-        own = 24 * dense[1] + row * len(layers[0].relation) * (len(layers) if self.training else 2)
-        budget = _Memory(world.memory - dense[0] * own, config.width, subject.is_cuda)
-        described = None
-        if self.profiles:
-            described = self.profiles(world.census, world.features, view, subject, relation)
-        allowed_BN = world.subgraphs(subject) if world.subgraphs else None  # (25)-(27)
-        nodes, active = Nodes.one_each(subject), torch.ones_like(subject, dtype=torch.bool)
-        states = (
-            self.start(relation) if self.start else layers[0].key.new_zeros(dense[0], config.width)
+        memory = BatchMemory(config, context, len(subject), self.training)
+        features = None
+        if self.profiles and context.profiles:
+            given = context.profiles, context.encodings, view, subject, relation
+            features = EntityFeatures(self.profiles, kernels, *given)
+        allowed = self.subgraph(context, view, subject)  # (25)-(27)
+        nodes, active, mass = (
+            Nodes.one_each(subject),
+            torch.ones_like(subject, dtype=torch.bool),
+            None,
         )
-        summary = kernels.summarise(nodes, states, layers[0].key, layers[0].score, states)
-        scored, pruning, variation, steps = [], {}, {}, []
+        encoded = _encode(features, nodes)
+        states = (
+            self.start(relation)
+            if self.start
+            else layers[0].key.new_zeros(len(subject), config.width)
+        )
+        summary = self.node_kernels.summarise(nodes, states, layers[0].key, layers[0].score, states)
+        scored, pruning, variation, passes = [], {}, {}, []
 
         for length, layer in enumerate(layers, 1):
-            sent = layer.messages(states, summary.keys, relation)  # (12), (13)
-            table = world.tables[length - 1] if world.tables else None
-            if table is not None and described and not view.is_whole:
-                table = torch.cat([table, layer.describe(described.features[len(table) :].float())])
-            following = layers[length % len(layers)]
-            parts = kernels, layer, following, self.cell
-            step = Step(*parts, view, nodes, sent, relation, described, table)
+            sent, asked = layer.messages(states, summary.keys, relation)  # (12), (13)
+            memory.follow(nodes)
+            limits = Limits(*config.limits(length)) if config.edge_budget else None
+            frontier = Frontier.beyond(
+                kernels,
+                view,
+                nodes,
+                active,
+                mass,
+                limits,
+                sent,
+            )
+            if allowed:
+                new = frontier.new
+                frontier, _ = frontier.where(
+                    allowed.find(new.query, new.entity, view.graph.entities) >= 0
+                )
+            memory.need(len(nodes) + len(frontier.new))
+            parts = length, layer, layers[length % len(layers)], self.cell, features
+            work, keepers = (
+                LayerPass(kernels, self.node_kernels, *parts, frontier, sent, asked),
+                None,
+            )
 
-            new, keepers = kernels.expand(view, nodes, active), None
-            if allowed_BN is not None:
-                new, _ = new.where(allowed_BN[new.query, new.entity])
-            budget.need(len(nodes) + len(new))
-            if maybe(crowded := new.counts > config.budget(length)):  # (24)
-                choice = self.choose_pruners(length, step, summary)
-                kept_by = self.prune(step, new, crowded, config.budget(length))
-                new, keepers = _union(new, kept_by, choice)
+            if maybe(crowded := frontier.new.counts > config.budget(length)):  # (24)
+                choice = self.choose_pruners(work, summary)
+                frontier, keepers = _union(frontier, self.prune(work, view.graph, crowded), choice)
                 pruning[length] = choice.weights * crowded[:, None]
-            nodes, origin = nodes.extend(new, active)  # (23)
-            states, _ = step.advance(nodes, origin)  # (14)
-            summary = step.read(nodes, states)
-            budget.keep(len(nodes) * self.training)
-            steps += [(step, nodes)] * trace
+            earlier, (nodes, origin, number) = nodes, frontier.joined(active)  # (23)
+            added, mass = _encode(features, frontier.new, encoded), frontier.mass(number)
+            encoded = added._replace(row=torch.cat([encoded.row, added.row]).take(origin))
+            states, _ = work.advance(nodes, origin, number, encoded)  # (14)
+            summary = work.read(nodes, states)
+            memory.keep(len(nodes))
+            passes += [(work, nodes, number)] * trace
 
             if self.binary_gate and self.training:  # (17)
                 factor = self.binary_gate(summary, nodes.counts)
                 states = states * nodes.each(factor[None]).T
-                summary = step.read(nodes, states)
-                budget.keep(len(nodes))
+                summary = work.read(nodes, states)
+                memory.keep(len(nodes))
             if length < config.lengths[0]:
                 continue
             if length == config.lengths[0]:  # (3), (4), (16); a query's first row is its subject
                 first = states.index_select(0, nodes.ptr[:-1].clamp(max=len(nodes) - 1))
-                lengths = self.length_gate(first, step.asked, with_load=True)
+                lengths = self.length_gate(first, asked, with_load=True)
             expert, score = length - config.lengths[0], summary.score  # (2)
             if keepers is not None:  # (21); nodes kept earlier have weight 1
-                keepers = F.pad(keepers, (len(step.sources), 0))
-                keepers = keepers.gather(1, origin.expand(len(keepers), -1))
+                keepers = F.pad(keepers, (len(earlier), 0)).gather(
+                    1, origin.expand(len(keepers), -1)
+                )
                 shares = (nodes.each(choice.weights.T.float()) * keepers).sum(0)
-                score = score * (shares + (origin < len(step.sources)))
-            scored.append((nodes, score, lengths.weights[:, expert] * active))
+                score = score * (shares + (origin < len(earlier)))
+            scored.append(Scored(nodes, encoded, score, lengths.weights[:, expert] * active))
             if self.binary_gate and not self.training and 2 * length >= len(layers):  # (18)
                 found = self.binary_gate.variation(summary, nodes.counts)
                 variation[length] = found.where(active & lengths.chosen[:, expert], torch.nan)
@@ -141,71 +173,49 @@ class MoKGR(nn.Module):
             if not maybe(active):
                 break
 
-        prior_BN = described.prior_BN if described else states.new_zeros(dense)
-        return Outcome(_mix(prior_BN, scored), lengths, pruning, variation, steps, described)
+        listed = mix(scored, features, view, min(config.most_nodes, view.graph.entities))  # (5)
+        return Outcome(*listed, features, lengths, pruning, variation, passes)
 
-    def choose_pruners(self, length: int, step: Step, summary: Summary) -> Choice:
+    def subgraph(self, context: GraphContext, view: View[Graph], subject: Tensor) -> Nodes | None:
+        if context.subgraphs is None:
+            return None
+        size = max(1, round(context.subgraphs.share * view.graph.entities))
+        return personalised_pagerank(self.kernels, view, subject, size, context.subgraphs.edges)[0]
+
+    def choose_pruners(self, work: LayerPass, summary: Summary) -> Choice:
         """(20). The context pools the nodes that the query has kept so far."""
-        pooled = summary.total / step.sources.counts.clamp(min=1)[:, None]
+        pooled = summary.total / work.sources.counts.clamp(min=1)[:, None]
         if self.config.pruner_weights == "gated":
-            return self.pruning_gates[length - 1](pooled, step.asked)
+            return self.pruning_gates[work.depth - 1](pooled, work.asked)
         every = pooled.new_ones(len(pooled), len(self.config.pruner_names), dtype=torch.float64)
         return Choice(every.bool(), every / every.shape[1], every)
 
     @torch.no_grad()
-    def prune(self, step: Step, new: Nodes, crowded: Tensor, budget: int) -> Tensor:
+    def prune(self, work: LayerPass, graph: Graph, crowded: Tensor) -> Tensor:
         """[experts, M]: the new nodes that each expert would keep. Within budget, that is all."""
-        nodes, rows = new.where(crowded.index_select(0, new.query))
-        states, attention = step.advance(nodes, torch.full_like(rows, NEW))
-        summary = step.read(nodes, states)
+        new = work.frontier.new
+        judged, rows = work.frontier.where(crowded.index_select(0, new.query))
+        nodes, encoded = judged.new, _encode(work.features, judged.new)
+        states, attention = work.advance(nodes, judged.number, judged.number, encoded)
+        summary = work.read(nodes, states)
         score = summary.score
-        if step.described:
-            score = score + step.described.prior_BN[nodes.query, nodes.entity]
-        candidates = Candidates(step.view.graph, nodes, states, score, attention, summary.cosine)
+        if work.features:
+            score = score + work.features.prior(nodes.query, nodes.entity, encoded)
+        candidates = Candidates(graph, nodes, states, score, attention, summary.cosine)
         merit = torch.stack([pruner(candidates).float() for pruner in self.pruners])
+        chosen = self.kernels.top(nodes, merit, self.config.budget(work.depth))
         kept_by = crowded.new_ones(len(merit), len(new) + 1)  # the last column is for padding
-        return kept_by.scatter_(1, rows.expand_as(merit), self.kernels.top(nodes, merit, budget))
-
-    def survey(self, world: GraphContext) -> GraphContext:
-        """Add what the current weights make of the entities' profiles."""
-        if self.profiles is None or world.census is None:
-            return world
-        features, tables = self.profiles.encode(world.census.bags), []
-        if not self.training:
-            tables = [layer.describe(features) for layer in self.layers]  # type: ignore[operator]
-            features = features.double()
-        return GraphContext(world.census, world.subgraphs, world.memory, features, tables)
+        return kept_by.scatter_(1, rows.expand_as(merit), chosen)
 
 
-def _union(new: Nodes, kept_by: Tensor, choice: Choice) -> tuple[Nodes, Tensor]:
+def _encode(
+    features: EntityFeatures | None, nodes: Nodes, earlier: Encoded | None = None
+) -> Encoded:
+    return features.encode(nodes, earlier) if features else Encoded(torch.zeros_like(nodes.entity))
+
+
+def _union(frontier: Frontier, kept_by: Tensor, choice: Choice) -> tuple[Frontier, Tensor]:
     """(6): the nodes that a chosen expert kept, and which experts kept each."""
-    chosen = choice.chosen.T.gather(1, new.query.expand(len(kept_by), -1))
-    new, rows = new.where((kept_by[:, :-1] & chosen).any(0))
-    return new, kept_by.gather(1, rows.expand(len(kept_by), -1))
-
-
-def _mix(prior_BN: Tensor, scored: list[tuple[Nodes, Tensor, Tensor]]) -> Tensor:
-    """(5): add each layer's weighted scores. Weights are renormalised over the layers that ran."""
-    weights = torch.stack([weight for _, _, weight in scored])
-    flat = F.pad(prior_BN.flatten(), (0, SPARE))
-    for (nodes, score, _), share in zip(scored, (weights / weights.sum(0)).float(), strict=True):
-        flat.index_add_(0, nodes.cells(prior_BN.shape[1]), score * nodes.each(share[None])[0])
-    return flat[:-SPARE].view_as(prior_BN)
-
-
-class _Memory:
-    """Estimates a batch's bytes before they are allocated: a CPU gives no warning."""
-
-    def __init__(self, limit: float, width: int, on_gpu: bool) -> None:
-        self.backward = 3 if on_gpu else 1  # the GPU's backward pass writes out its factors
-        self.left, self.row = limit, 8 * width + 80  # a row: two states, and indices
-        self.need(0)
-
-    def need(self, rows: int) -> None:
-        if 1.5 * rows * self.row > self.left:
-            raise TooLarge
-
-    def keep(self, rows: int) -> None:
-        """Rows that stay until the backward pass."""
-        self.left -= rows * self.row
-        self.need(self.backward * rows)
+    chosen = choice.chosen.T.gather(1, frontier.new.query.expand(len(kept_by), -1))
+    frontier, rows = frontier.where((kept_by[:, :-1] & chosen).any(0))
+    return frontier, kept_by.gather(1, rows.expand(len(kept_by), -1))

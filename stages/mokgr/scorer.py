@@ -1,105 +1,59 @@
-"""A trained MoKGR as a scorer, on its own graph or on any other with its relations."""
+"""A MoKGR model that is bound to a graph."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from functools import cache
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from kgrctl.dataset import Dataset
-from kgrctl.graph.adjacency import Graph
-from kgrctl.graph.pagerank import Subgraphs
+from kgrctl.inference.batches import batch_size_for
 from kgrctl.kernels import View
-from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, Explanation, read_tensors, relation_rows
-from kgrctl.store import Artifact
+from kgrctl.kernels.reaching import SMALL_GRAPH
+from kgrctl.scoring import BatchScorer, Explanation, Scores, with_background
 
-from .config import MokgrConfig
+from .context import GraphContext
 from .explain import explain
-from .model import GraphContext, MoKGR, Outcome
-from .profiles import ProfileIndex
+from .listing import Outcome
+from .memory import fixed_bytes
 
-# The weights that have a row for each directed relation, and one for the self-loop.
-BY_RELATION = re.compile(
-    r"start\.weight|layers\.\d+\.(relation|scale|mix|basis)|profiles\.(first|relation|own)"
-)
+if TYPE_CHECKING:
+    from .model import MoKGR
 
 
-class MokgrScorer:
-    def __init__(
-        self, model: MoKGR, graph: Graph, world: GraphContext, whole_pair: Callable[[], bool]
-    ) -> None:
-        """`whole_pair` tells whether training hid all edges between a query's two entities."""
-        self.model, self.graph, self.whole_pair = model.eval(), graph, cache(whole_pair)
-        fitting = world.memory / (graph.entities * (24 + 4 * model.config.width))
-        self.batch_size = int(max(1, min(32 if graph.device.type == "cpu" else 1024, fitting)))
+class MokgrScorer(BatchScorer):
+    def __init__(self, model: MoKGR, context: GraphContext) -> None:
+        self.model, config, graph = model.eval(), model.config, context.graph
         with torch.no_grad():
-            self.world = model.survey(world)
+            self.context = model.with_encodings(context)
+        weighed = min(graph.entities, config.edge_budget or SMALL_GRAPH)
+        each = fixed_bytes(config, self.context, training=False) + weighed * 4 * config.width
+        most = 1024 if graph.ptr.is_cuda else 64 if config.edge_budget else 32
+        most = int(min(most, context.memory / each))
+        self.batch_size = batch_size_for(len(context.classes), most, graph.device)
 
     @torch.no_grad()
-    def reason(
-        self, subject: Tensor, relation: Tensor, hidden: Tensor | None = None, trace: bool = False
-    ) -> Outcome:
-        """`hidden` holds a directed triple for each query."""
-        if hidden is None:
-            view = View.whole(self.graph, len(subject))
-        else:
-            view = View.without(self.graph, hidden, whole_pair=self.whole_pair())
-        return self.model(self.world, view, subject, relation, trace)
+    def reason(self, rows: Tensor, trace: bool = False) -> Outcome:
+        """Each row is a query; or a directed triple, which is then hidden from its query."""
+        graph, whole_pair = self.context.graph, bool(self.model.card.hides_pairs)
+        view = View.whole(graph, len(rows))
+        if rows.shape[1] == 3:
+            view = View.without(graph, rows, whole_pair=whole_pair)
+        return self.model(self.context, view, *rows.T[:2].contiguous(), trace)
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        return self.reason(subject, relation).scores
-
-    def without(self, triples: Tensor) -> Tensor:
-        return self.reason(triples[:, 0], triples[:, 1], triples).scores
+    def scores(self, rows: Tensor) -> Scores:
+        found = self.reason(rows)
+        return with_background(self.context.classes, found.background, found.entity, found.scores)
 
     def embeddings(self) -> tuple[Tensor | None, Tensor]:
         """An entity has only its profile's features, and a relation one vector for each layer."""
-        relations = torch.cat([layer.relation for layer in self.model.layers], 1)  # type: ignore[misc]
-        census, features = self.world.census, self.world.features
-        return None if census is None or features is None else features[census.profile_N], relations
+        relations = torch.cat([layer.relations.shift for layer in self.model.layers], 1)  # type: ignore[misc, union-attr]
+        encodings = self.context.encodings
+        return encodings and encodings.features[self.context.classes.of_entity], relations
 
     @torch.no_grad()
     def explain(
         self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
     ) -> Explanation:
-        triple = torch.tensor([[subject, relation, answers[0]]], device=self.graph.device)
-        outcome = self.reason(triple[:, 0], triple[:, 1], triple if hide else None, trace=True)
-        return explain(outcome, self.model.config, answers, count)
-
-
-def hides_pairs(config: MokgrConfig, dataset: Dataset) -> bool:
-    return config.hide == "pair" if config.hide else dataset.pairs_apart
-
-
-def world_of(
-    config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None
-) -> GraphContext:
-    graph, subgraphs = dataset.graph, None
-    if ppr:
-        same = dataset.is_training_graph_of(ppr)
-        subgraphs = Subgraphs.open(ppr, graph, runtime.kernels, same_graph=same)
-    return GraphContext(
-        ProfileIndex(graph) if config.profiles else None,
-        subgraphs,
-        runtime.memory(config.max_memory),
-    )
-
-
-def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    config = MokgrConfig.of(artifact.config)
-    weights, rows = read_tensors(artifact.path / WEIGHTS), relation_rows(artifact, dataset)
-    model = MoKGR(config, dataset.relations, runtime.kernels)
-    model.load_state_dict(
-        {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights.items()}
-    )
-    ppr = artifact.input("ppr") if "ppr" in artifact.inputs else None
-    world = world_of(config, dataset, runtime, ppr)
-
-    def whole_pair() -> bool:
-        return hides_pairs(config, Dataset.load(artifact.input("data"), runtime.device))
-
-    return MokgrScorer(model.to(runtime.device), dataset.graph, world, whole_pair)
+        row = self.context.graph.ptr.new_tensor([[subject, relation, *answers[:hide]]])
+        return explain(self.reason(row, trace=True), self.model.config, answers, count)

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph.adjacency import shuffled
+from kgrctl.graph.adjacency import Graph, index_type
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import score
+from kgrctl.scoring import Card, score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, collectives, fit
 
 from . import pruners
 from .config import MokgrConfig
+from .context import GraphContext, Subgraphs
 from .gates import imbalance
-from .model import MoKGR, Outcome
-from .scorer import MokgrScorer, hides_pairs, world_of
+from .listing import Outcome
+from .loss import cross_entropy, is_exact
+from .model import MoKGR
+from .scorer import MokgrScorer
 
 MATRICES = re.compile(r"matrices|(describe|second|asking\.\d|deeper\.\d)\.weight")
+PROFILES_PER_QUERY = {"cpu": 2e5, "cuda": 5e6}  # scored in the time that one query is trained
+SCATTER = 1_000_000_007  # a prime, whose multiples pick the decoys
 STOP_SHARES = (0.1, 0.3, 0.6)  # thresholds are tried that would stop these shares of the tests
 
 
@@ -35,14 +40,18 @@ class MokgrTask(Task):
         self, config: MokgrConfig, dataset: Dataset, runtime: Runtime, ppr: Artifact | None = None
     ) -> None:
         self.config, self.dataset, self.muon = config, dataset, config.muon
-        self.model = MoKGR(config, dataset.relations, runtime.kernels).to(runtime.device)
-        self.world = world_of(config, dataset, runtime, ppr)
+        card = Card.of(dataset, config.features, dataset.pairs_apart)
+        self.model = MoKGR(config, card, runtime.kernels).to(runtime.device)
         ours = all(pruner.__module__ == pruners.__name__ for pruner in self.model.pruners)
-        self.replayable = ours and ppr is None and runtime.kernels.name == "triton"
-        self.whole_pair = hides_pairs(config, dataset)
-        self.triples = questions(dataset, self.whole_pair, config.skip_isolated)
-        self.examples = len(self.triples)
-        self.shuffled = shuffled(self.examples, seed=1).to(runtime.device)
+        self.replayable = ours and runtime.kernels.name == "triton"
+        asked = dataset.worth_asking(dataset.pairs_apart) | (config.skip_isolated is False)
+        self.asked = asked.nonzero()[:, 0].to(index_type(len(asked)))
+        self.examples = len(self.asked)
+        context = GraphContext.of(dataset, card.features, Subgraphs.of(ppr) if ppr else None)
+        self.exact = is_exact(context, config.filtered_loss)
+        if not self.exact:  # ranking scores every profile, and training only a sample
+            self.scoring_cost += len(context.classes) / PROFILES_PER_QUERY[runtime.device.type]
+        self.context = replace(context, memory=runtime.memory(config.max_memory))
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
         self.experts = {"length": config.lengths, "pruner": config.pruner_names}
@@ -52,30 +61,29 @@ class MokgrTask(Task):
 
     def loss(self, batch: Tensor) -> Tensor:
         """(10), per query."""
-        triples = self.triples[batch]
-        subject, relation, answer = triples.unbind(1)
-        view = View.without(self.dataset.graph, triples, whole_pair=self.whole_pair)
+        config, model, (triples, view) = self.config, self.model, self.questions(batch)
         with collectives.sharing_out_of_memory():
-            outcome = self.model(self.model.survey(self.world), view, subject, relation)
-            if self.config.filtered_loss:
-                query, other = self.dataset.train_answers.lookup(subject, relation)
-                # Written behind autograd's back: a score that the softmax drops has no gradient.
-                drop = ((other >= 0) & (other != answer[query])) * -1e9
-                cells = query * self.dataset.entities + other.clamp(min=0)
-                outcome.scores.detach().view(-1).index_add_(0, cells, drop)
-            task = F.cross_entropy(outcome.scores, answer, reduction="none")  # (7)
-            if self.model.profiles and outcome.described and self.config.decoys:
-                others = self.others(batch)
-                decoys = self.model.profiles.decoys(others, outcome.described.asking, relation)
-                partition = task + outcome.scores.gather(1, answer[:, None])[:, 0]
-                task = task + F.softplus(decoys.logsumexp(1) - partition)  # they join the softmax
-        return task.mean() + self.balance(outcome).float()
+            context = model.with_encodings(self.context) if self.exact else self.context
+            outcome, decoys = model(context, view, *triples.T[:2].contiguous()), None
+            if outcome.features and config.decoys:
+                decoys = outcome.features.prior_of_decoys(self.others(batch))
+            loss = cross_entropy(
+                outcome, triples, context, config.filtered_loss, self.exact, decoys
+            )
+        return loss + self.balance(outcome).float()
 
-    def others(self, batch: Tensor) -> View:
+    def questions(self, batch: Tensor) -> tuple[Tensor, View[Graph]]:
+        """The examples' directed triples, and the graph as each sees it."""
+        triples = self.dataset.directed_train(self.asked.take(batch).long())
+        return triples, View.without(
+            self.dataset.graph, triples, whole_pair=self.dataset.pairs_apart
+        )
+
+    def others(self, batch: Tensor) -> View[Graph]:
         """Some unrelated examples for each. They do not depend on the rest of the batch."""
-        turns = torch.arange(self.config.decoys, device=batch.device)
-        rows = self.shuffled[(batch[:, None] * len(turns) + turns) % self.examples].flatten()
-        return View.without(self.dataset.graph, self.triples[rows], whole_pair=self.whole_pair)
+        turns = torch.arange(1, self.config.decoys + 1, device=batch.device)
+        rows = (batch[:, None] * len(turns) + turns).flatten() % self.examples
+        return self.questions(rows * SCATTER % self.examples)[1]
 
     def balance(self, outcome: Outcome) -> Tensor:
         """The weighted importance (8) and load (9) losses, over the batches of all ranks."""
@@ -103,7 +111,10 @@ class MokgrTask(Task):
         return [p for name, p in self.model.named_parameters() if MATRICES.search(name)]
 
     def scorer(self) -> MokgrScorer:
-        return MokgrScorer(self.model, self.dataset.graph, self.world, lambda: self.whole_pair)
+        return MokgrScorer(self.model, self.context)
+
+    def write(self, job: Job[MokgrConfig]) -> None:
+        self.model.card.write(job.out)
 
     def statistics(self) -> dict[str, float]:
         """Each expert's share of its gate's weight."""
@@ -124,9 +135,9 @@ class MokgrTask(Task):
         found: list[Tensor] = []
 
         def observe(subject: Tensor, relation: Tensor) -> Tensor:
-            outcome = scorer.reason(subject, relation)
+            outcome = scorer.reason(torch.stack([subject, relation], 1))
             found.extend(outcome.variation.values())
-            return outcome.scores
+            return outcome.scores[:, :1]
 
         valid = self.dataset.directed(self.dataset.valid)
         score(observe, *valid[:: -(-len(valid) // 32), :2].T)
@@ -141,33 +152,6 @@ class MokgrTask(Task):
         mrr, threshold = max(results)[0], -max(results)[1]
         gate.threshold.fill_(threshold)
         return {"valid_mrr": mrr, "stop_threshold": None if threshold == torch.inf else threshold}
-
-
-def questions(dataset: Dataset, whole_pair: bool, skip_isolated: bool | None) -> Tensor:
-    """The directed training triples to ask about.
-
-    An answer that hiding leaves with no edge stands out. Asked for too often, such answers teach
-    the model to put every isolated entity first.
-    """
-    triples = dataset.directed(dataset.train)
-    subject, _, answer = triples.unbind(1)
-    hidden = 1 + (subject == answer)
-    if whole_pair:
-        keys = subject * dataset.entities + answer
-        _, pair, sizes = torch.unique(keys, return_inverse=True, return_counts=True)
-        hidden = sizes[pair]
-    alone = dataset.degree[answer] == hidden
-    if skip_isolated is False or alone.all():
-        return triples
-    share = (
-        0.0
-        if skip_isolated
-        else float((dataset.degree[dataset.valid[:, ::2]] == 0).double().mean().nan_to_num())
-    )
-    wanted = round(int((~alone).sum()) * share / max(1 - share, 1e-9))
-    (rows,) = alone.nonzero(as_tuple=True)
-    spare = shuffled(len(rows))[:wanted]
-    return triples[(~alone).index_fill_(0, rows[spare], True)]
 
 
 def train(job: Job[MokgrConfig]) -> Values:

@@ -1,4 +1,4 @@
-"""Personalised PageRank for every entity, to restrict MoKGR's queries on large graphs."""
+"""Size the subgraphs to which the MoKGR paper restricts its queries on large graphs."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from kgrctl.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class PprConfig(DeviceConfig):
-    top: int = option(128, "Entities stored for each subject.", 1, 2**16)
+    top: int = option(4096, "The most entities in a subject's subgraph.", 1, 2**30)
     tolerance: float = option(
-        1e-4, "A stored score is at most this times the entity's degree too low.", 1e-9, 0.1
+        1e-4, "A round of PageRank follows every edge that carries so much mass.", 1e-9, 0.1
     )
     coverage: float = option(
-        0.96, "Share of reachable validation answers that the subgraphs must keep.", high=1
+        0.96, "Share of the validation answers within --top that the subgraphs must keep.", high=1
     )
 
 
 stage = Stage(
     name="ppr",
-    help="Compute personalised PageRank, and the size of subgraph that keeps the answers.",
-    version=1,
+    help="Find the size of personalised PageRank subgraph that keeps the answers.",
+    version=2,
     config=PprConfig,
     run=f"{__name__}.compute:compute",
     kind="ppr",

@@ -7,10 +7,11 @@ import torch
 
 import kgrctl
 from kgrctl.dataset import Dataset
-from kgrctl.kernels import Messages, Nodes, Update, View
+from kgrctl.kernels import Messages, Nodes, View
 from kgrctl.kernels.cpu.launch import kernel, threads
 from kgrctl.kernels.cpu.tiles import TILE, add_product
 from kgrctl.runtime import Runtime
+from kgrctl_stages.mokgr.kernels import Update, beside
 
 GPU = torch.cuda.is_available()
 QUERIES, KEPT, D, A = 256 if GPU else 32, 1000, 64, 5
@@ -50,7 +51,7 @@ def ceilings(device):
 def test_share_of_the_bound(benchmark, record, mirror, tmp_path):
     torch.manual_seed(0)
     runtime = Runtime.choose()
-    fused, device = runtime.kernels, runtime.device
+    fused, updates, device = runtime.kernels, beside(runtime.kernels), runtime.device
     dataset = Dataset.load(kgrctl.run("prep", source="wn18rr", workspace=tmp_path).artifact, device)
     view, active = View.whole(dataset.graph, QUERIES), torch.ones(QUERIES, device=device) > 0
     targets = Nodes.one_each(dataset.shuffled_valid()[:QUERIES, 0])
@@ -80,11 +81,11 @@ def test_share_of_the_bound(benchmark, record, mirror, tmp_path):
             2 * old + rows,
             12 * D * edges,
         ),
-        "gru": (lambda: fused.gru_pass(gru, 0, None), old + 2 * rows, 7 * square),
-        "gru back": (lambda: fused.gru_pass(gru, 0, grad), 2 * old + 3 * rows, 21 * square),
-        "residual": (lambda: fused.residual_pass(*residual, None), old + 2 * rows, 6 * square),
+        "gru": (lambda: updates.gru_pass(gru, 0, None), old + 2 * rows, 7 * square),
+        "gru back": (lambda: updates.gru_pass(gru, 0, grad), 2 * old + 3 * rows, 21 * square),
+        "residual": (lambda: updates.residual_pass(*residual, None), old + 2 * rows, 6 * square),
         "residual back": (
-            lambda: fused.residual_pass(*residual, grad),
+            lambda: updates.residual_pass(*residual, grad),
             2 * old + 3 * rows,
             18 * square,
         ),

@@ -16,10 +16,12 @@ from typer.testing import CliRunner
 from kgrctl.cli import build
 from kgrctl.dataset import Dataset
 from kgrctl.store.arrays import read_arrays
+from kgrctl_stages.mokgr.presets import TABLES
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 QUICK = "--width 16 --max-length 3 --epochs 0.5 --validations 2 --gpus 0"
+PAPER_MODEL = {k: v for k, v in TABLES["paper"]["model"].items() if k != "budget"}
 app = cache(build)
 
 
@@ -136,3 +138,9 @@ def as_csv(rows, **dialect):
     text = io.StringIO()
     csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
+
+
+def dataset_counts(neighbour=10, hops=None, **changes):
+    """The results of `prep` that presets read."""
+    profile = {"degree": {"of_a_neighbour": neighbour}, "valid_hops": hops or {"3": 1}}
+    return {"entities": 5000, "relations": 10, "train": 20_000, "profile": profile} | changes

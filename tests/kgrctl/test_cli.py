@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import QUICK, write_triples
+from support import QUICK, dataset_counts, write_triples
 
 from kgrctl.errors import UserError, within_memory
 from kgrctl.pipeline.request import resolve
@@ -144,7 +144,7 @@ def test_a_refused_allocation_is_a_message():
 
 
 def test_only_the_chosen_devices_preset_counts():
-    stage, facts = find_stage("train-mokgr"), {"benchmark": "wn18rr"}
+    stage, facts = find_stage("train-mokgr"), dataset_counts(benchmark="wn18rr")
     configs = resolve(stage, {"min_length": 7}, facts)
     assert (configs["cuda"].min_length, type(configs["cpu"])) == (7, UserError)
     with pytest.raises(UserError, match="--max-length"):

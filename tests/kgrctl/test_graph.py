@@ -2,7 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kgrctl.graph.adjacency import Answers, Graph, invert
+from kgrctl.graph.adjacency import Graph, invert
+from kgrctl.graph.profiles import ProfileIndex
 from kgrctl.kernels import Nodes, View
 
 triples = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 2), st.integers(0, 6)), min_size=1)
@@ -25,13 +26,13 @@ def test_the_graph_lists_each_edge_once_in_order(rows):
 
 @given(triples)
 def test_answers_are_exactly_the_known_ones(rows):
-    answers = Answers(torch.tensor(rows), 7, 3)
+    answers = Graph.build(torch.tensor(rows[::2]), 7, 3).answers.plus(torch.tensor(rows))
     queries = torch.cartesian_prod(torch.arange(7), torch.arange(6))
     query, entity = answers.lookup(*queries.T)
     found = torch.cat([queries[query], entity[:, None]], 1)
     assert set(map(tuple, found.tolist())) == both_ways(rows)
     every = torch.cartesian_prod(torch.arange(7), torch.arange(6), torch.arange(7))
-    assert torch.equal(every[answers.contains(*every.T)], found)
+    assert every[answers.contains(*every.T)].tolist() == sorted(found.tolist())
 
 
 @given(triples, st.booleans())
@@ -43,3 +44,15 @@ def test_a_view_hides_the_edge_and_its_inverse_and_nothing_else(rows, whole_pair
     hidden = [row for row in rows if {row[0], row[2]} == ends] if whole_pair else rows[:1]
     expected = both_ways(rows) - both_ways(hidden) | {(e, 6, e) for e in range(7)}
     assert set(map(tuple, found.tolist())) == expected
+    for end, counts in zip(rows[0][::2], view.counts_at_ends()[0].tolist(), strict=True):
+        own = [r for e, r, _ in expected if e == end and r != 6]
+        assert counts == [*map(own.count, range(6)), len(own)]
+
+
+@given(triples)
+def test_entities_share_a_class_exactly_if_their_counts_are_equal(rows):
+    index = ProfileIndex.build(Graph.build(torch.tensor(rows), 9, 3))
+    edges = [(e, r) for e, r, _ in both_ways(rows)]
+    expected = torch.tensor([[edges.count((e, r)) for r in range(6)] for e in range(9)])
+    assert torch.equal(index.count(index.of_entity[:, None], torch.arange(6)), expected)
+    assert len(index) == len(expected.unique(dim=0))

@@ -11,7 +11,9 @@ import torch
 from loguru import logger
 from support import QUICK, save
 
-from kgrctl import UserError, contention, kernels, machine, progress, runtime
+from kgrctl import UserError, kernels, runtime
+from kgrctl.kernels import contention
+from kgrctl.pipeline import machine, progress
 
 
 @pytest.fixture

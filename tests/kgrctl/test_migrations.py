@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support import ROOT, save
 
+import kgrctl
 from kgrctl import Workspace
 from kgrctl.store import digest, file_digest
 from kgrctl.store.migrations import FORMAT, current_names
@@ -19,8 +20,9 @@ def old(cli):
 
 def test_options_that_came_later_have_their_earlier_values(old):
     model = old.open(old.resolve("kin/mokgr"))
-    assert "query_rank" not in model.manifest["config"]
-    assert (model.config["query_rank"], model.config["deep_profiles"]) == (0, False)
+    assert "query_rank" not in model.config
+    config = kgrctl.load("kin", "mokgr", workspace=old, gpus=0).engine.scorer.model.config
+    assert (config.query_rank, config.deep_profiles) == (0, False)
 
 
 def test_paths_own_their_names_and_keep_their_labels():

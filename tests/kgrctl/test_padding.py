@@ -1,8 +1,10 @@
 """Padded steps, which a GPU records and replays, against exact ones."""
 
+from dataclasses import replace
+
 import pytest
 import torch
-from support import random_dataset
+from support import PAPER_MODEL, random_dataset
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kgrctl.graph import padding
@@ -12,24 +14,34 @@ from kgrctl_stages.lrgcn.joint.task import JointTask
 from kgrctl_stages.lrgcn.predictor.model import Predictor, PredictorScorer
 from kgrctl_stages.lrgcn.walker.mined import Mined
 from kgrctl_stages.lrgcn.walker.task import WalkerTask
-from kgrctl_stages.mokgr import MokgrConfig
-from kgrctl_stages.mokgr.presets import PAPER_MODEL
+from kgrctl_stages.mokgr import MokgrConfig, loss
+from kgrctl_stages.mokgr.context import Subgraphs
 from kgrctl_stages.mokgr.task import MokgrTask
 
 GPU = torch.cuda.is_available()
 SMALL = {"width": 16, "max_length": 3, "top_lengths": 1, "noise": 0.1}
 SMALL |= {"budget_start": 2, "budget_peak": 2, "budget_end": 2}
-TASKS = ["mokgr", "paper", "walker", "bce", "softmax"]
+LARGE = {"edge_budget": 12, "light_profiles": True}
+MOKGR = {"mokgr": {}, "paper": PAPER_MODEL, "large": LARGE, "subgraphs": {}}
+
+
+@pytest.fixture(autouse=True)
+def _sampled_background_if_large(request, monkeypatch):
+    if "large" in request.node.name:
+        monkeypatch.setattr(loss, "EXACT", {"cpu": 0, "cuda": 0})
+        monkeypatch.setattr(loss, "SAMPLE", {"cpu": 16, "cuda": 16})
 
 
 def task_of(kind):
     pytest.importorskip("triton")
     torch.manual_seed(0)
-    runtime = Runtime.choose(int(GPU), "triton" if kind in TASKS[:2] or GPU else "torch")
+    runtime = Runtime.choose(int(GPU), "triton" if kind in MOKGR or GPU else "torch")
     dataset = random_dataset(entities=20, sizes=(40, 9, 9), device=runtime.device)
-    if kind in TASKS[:2]:
-        config = MokgrConfig(**(PAPER_MODEL if kind == "paper" else {}) | SMALL)
-        return MokgrTask(config, dataset, runtime)
+    if kind in MOKGR:
+        task = MokgrTask(MokgrConfig(**(MOKGR[kind] | SMALL)), dataset, runtime)
+        if kind == "subgraphs":
+            task.context = replace(task.context, subgraphs=Subgraphs(0.4, 20))
+        return task
     config = PredictorConfig(width=8, loss="bce" if kind == "bce" else "softmax", anchor_degree=4)
     model = Predictor(config, dataset).to(runtime.device)
     config = WalkerConfig(width=16, precision="float32")
@@ -43,9 +55,9 @@ def task_of(kind):
 def step(task, first=0):
     torch.manual_seed(0)
     parameters = [p for p in task.model.parameters() if p.requires_grad]
-    loss = task.loss(torch.arange(first, first + 3, device=parameters[0].device))
-    found = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    return torch.cat([t.detach().flatten().float() for t in (loss, *found)])
+    value = task.loss(torch.arange(first, first + 3, device=parameters[0].device))
+    found = torch.autograd.grad(value, parameters, materialize_grads=True)
+    return torch.cat([t.detach().flatten().float() for t in (value, *found)])
 
 
 @pytest.fixture
@@ -64,7 +76,7 @@ def _poison(make):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", ["mokgr", "paper", "bce", "softmax"])
+@pytest.mark.parametrize("kind", [*MOKGR, "bce", "softmax"])
 def test_padding_changes_no_loss_or_gradient(kind, poisoned):
     task = task_of(kind)
     exact = step(task)
@@ -92,7 +104,7 @@ class Trace(TorchDispatchMode):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize("kind", [*MOKGR, "walker", "bce", "softmax"])
 def test_padded_steps_keep_their_shapes_read_nothing_back_and_survive_overflow(kind):
     task, capacities = task_of(kind), padding.Capacities(margin=0.5, spare=3)
     assert task.replayable

@@ -149,19 +149,15 @@ def test_the_demo_needs_no_compiler_and_no_writable_cache(cli):
     assert "mokgr" in out, log
 
 
-def test_ranks_are_unchanged_when_batches_must_be_split(cli, kin):
-    roomy, tight = (
-        cli(f"train-mokgr {QUICK} --epochs 0 --name m{x} --max-memory {x} --data", kin)
-        for x in (1, 5e-5)
-    )
-    assert weights_of(roomy) == weights_of(tight)
-    ranks = (
-        cli("eval --data kin --batch-size 99 --model", model["name"]) for model in (roomy, tight)
-    )
-    assert pl.DataFrame.equals(
-        *(pl.read_ipc(Path(result["path"]) / "ranks.arrow") for result in ranks)
-    )
-    assert "Out of memory" in cli.fails(f"train-mokgr {QUICK} --max-memory 1e-6 --data kin")
+def test_ranks_are_unchanged_when_batches_must_be_split(cli, kin, monkeypatch):
+    cli(f"train-mokgr {QUICK} --data", kin)
+    ranks, command = [], "eval --data kin --batch-size 99 --model mokgr --force"
+    for memory in (1e9, 5e4):
+        monkeypatch.setattr(Runtime, "memory", lambda *_, memory=memory: memory)
+        ranks.append(pl.read_ipc(Path(cli(command)["path"]) / "ranks.arrow"))
+    assert ranks[0].equals(ranks[1])
+    monkeypatch.setattr(Runtime, "memory", lambda *_: 1e3)
+    assert "Out of memory" in cli.fails(command)
 
 
 def test_a_batch_that_does_not_fit_gives_the_same_gradients_in_pieces(tmp_path):

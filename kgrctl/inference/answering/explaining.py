@@ -10,17 +10,10 @@ import torch
 from torch import Tensor
 
 from ...graph.dataset import Dataset
+from ...pipeline.stage import working_stages
 from ..scoring import Trail, as_shares
 
 WEIGHED = 10  # a path's weight is its share among at least so many of its answer's strongest
-PATH = pl.Struct(
-    {
-        "triples": pl.List(pl.List(pl.String)),
-        "weight": pl.Float64,
-        "rule_weight": pl.Float64,
-        "part": pl.String,
-    }
-)
 
 
 def explain(scorer: Any, dataset: Dataset, directed: Tensor, count: int) -> dict[str, pl.Series]:
@@ -42,14 +35,17 @@ def explain(scorer: Any, dataset: Dataset, directed: Tensor, count: int) -> dict
         choices += [json.dumps(found.choices)] * len(answers)
     steps = [step for each in trails for trail in each for step in trail.steps]
     stored = dataset.as_stored(torch.tensor(steps, dtype=torch.int64).view(-1, 3))
-    facts = iter(dataset.named(stored).rows())
+    named = iter(dataset.named(stored).rows())
+    # Every model's paths have the same fields, since a blend may hold any model.
+    notes = {name: kind for stage in working_stages() for name, kind in stage.path_notes.items()}
+    path = pl.Struct({"triples": pl.List(pl.List(pl.String)), "weight": pl.Float64, **notes})
 
     def describe(trail: Trail) -> dict[str, Any]:
-        triples = [list(next(facts)) for _ in trail.steps]
-        return dict(zip(PATH.to_schema(), (triples, *trail[1:]), strict=True))
+        triples = [list(next(named)) for _ in trail.steps]
+        return {"triples": triples, "weight": trail.weight} | {k: trail.notes.get(k) for k in notes}
 
     return {
-        "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(PATH)),
+        "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(path)),
         "carried_score": pl.Series(carried, dtype=pl.Boolean),
         "choices": pl.Series(choices, dtype=pl.String),
     }

@@ -23,6 +23,7 @@ from ...store import Artifact
 from .. import likelihood
 from ..engine import Engine
 from ..gaps import Gaps, incompleteness
+from ..scores import place_in_query
 from ..scoring import explains, load_scorer, read_curve
 from . import explaining
 
@@ -144,9 +145,7 @@ class Model:
             "asked": pl.Series(["tail", "head"]).gather(backwards[found.query].long().numpy()),
             **self.dataset.named(self.dataset.as_stored(triples)).to_dict(),
             **self.entities.columns("entity", found.entity),
-            "rank": (
-                1 + torch.arange(len(triples)) - torch.searchsorted(found.query, found.query)
-            ).numpy(),
+            "rank": 1 + place_in_query(found.query).numpy(),
             "score": found.score.numpy(),
             "probability": self.curve(found.odds).numpy(),
         }

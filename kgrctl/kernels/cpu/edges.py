@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ...graph.frontier import ANY_RELATION
+from ...graph.hiding import ANY_RELATION
 from .launch import helper, kernel, owns
 from .simd import maximum, sigmoid, total, zero
 

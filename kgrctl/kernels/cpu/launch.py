@@ -18,6 +18,8 @@ from torch import Tensor
 from ...pipeline.progress import compiling
 from .simd import INDEX, Rows
 
+Arguments = tuple[Tensor | int, ...]
+
 # For functions that kernels call. Division by zero gives inf or NaN, as it does in torch.
 helper: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
 

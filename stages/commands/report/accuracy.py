@@ -10,6 +10,7 @@ import polars as pl
 from kgrctl.cli.output import METRICS
 from kgrctl.config import read_toml
 from kgrctl.graph.distances import LABELS
+from kgrctl.pipeline.models import models_of
 from kgrctl.pipeline.references import Data
 from kgrctl.ranking import RELIABILITY
 
@@ -99,7 +100,7 @@ def sparsity(study: Study) -> Iterator[Section]:
         data = Data(name, study.workspace.open(names.dataset(name) or ""))
         if data.artifact.manifest["request"]["source"] != own.manifest["request"]["source"]:
             continue
-        models = study.models_of(data)
+        models = models_of(study.workspace, data)
         for model in models.keys() & study.models.keys():
             mrr = study.evaluate(data, models[model]).results["mrr"]
             rows.append((data.artifact.config["keep"], name, model, mrr))

@@ -10,8 +10,8 @@ import torch
 from kgrctl import Artifact, Workspace
 from kgrctl.dataset import Dataset
 from kgrctl.graph.distances import hops
-from kgrctl.inference.answering.loading import MODEL, models_of, prepared
-from kgrctl.pipeline.references import Data, find_input, missing
+from kgrctl.pipeline.models import find_model, models_of, no_model, prepared
+from kgrctl.pipeline.references import Data
 from kgrctl.pipeline.runner import Runner
 from kgrctl.ranking import RANKS, Ranks
 from kgrctl.stage import find_stage, graphs_of
@@ -24,19 +24,16 @@ class Study:
         self.workspace, self.split, self.gpus = workspace, split, gpus
         self.data = prepared(workspace, data, names)
         self.unseen = split == "test" and "ind_entities" in self.data.artifact.results
-        self.models = {name: find_input(workspace, MODEL, name, self.data) for name in names}
+        self.models = {name: find_model(workspace, name, self.data) for name in names}
         if not names:
-            found = self.models_of(self.data).items()
+            found = models_of(workspace, self.data).items()
             self.models = {
                 name: model
                 for name, model in found
                 if not self.unseen or graphs_of(model) == "same relations"
             }
         if not self.models:
-            raise missing(MODEL, "mokgr", self.data.name, [])
-
-    def models_of(self, data: Data) -> dict[str, Artifact]:
-        return models_of(self.workspace, self.workspace.named(data.name, data.artifact))
+            raise no_model(self.data.name)
 
     def evaluate(self, data: Data, model: Artifact) -> Artifact:
         """The evaluation is cached, but takes no name from one that the user asked for."""

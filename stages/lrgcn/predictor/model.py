@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
+from kgrctl.inference.batches import in_tiles
 from kgrctl.stage import plugin
 
 from ..config import PredictorConfig
-from ..layers import autocast, in_tiles
+from ..layers import autocast
 from .backbone import Backbone, Encoded
 from .losses import Targets
 from .prior import Prior

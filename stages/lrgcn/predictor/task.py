@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
+from kgrctl.graph.hiding import hiding_groups
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, read_tensors
 from kgrctl.stage import Job, Values
@@ -34,16 +35,13 @@ class PredictorTask(Task):
         self.questions = Questions(subject * 2 * dataset.relations + relation, answer)
         self.softmax = self.config.loss == "softmax"
         # An entity that has its own embedding must be asked about, or it would learn nothing.
-        asked = (dataset.worth_asking() | (self.config.anchor_degree <= 1)).repeat(2)
+        asked = dataset.worth_asking(dataset.pairs_apart) | (self.config.anchor_degree <= 1)
         self.pool = (
             asked.nonzero()[:, 0] if self.softmax else self.questions.of_fact[asked].unique()
         )
         self.examples = len(self.pool)
         # Triples with one number here are hidden together.
-        self.hidden_with = torch.arange(len(dataset.train), device=dataset.device)
-        if dataset.pairs_apart:
-            low, high = dataset.train[:, ::2].sort().values.unbind(1)
-            _, self.hidden_with = torch.unique(low * dataset.entities + high, return_inverse=True)
+        self.hidden_with = hiding_groups(dataset.train, dataset.entities, dataset.pairs_apart)
         self.scale = 1 if self.softmax else 1 / dataset.entities  # BCE is a mean over entities
 
     def loss(self, batch: Tensor) -> Tensor:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 import torch
+from loguru import logger
 from torch import Tensor
 
 from kgrctl.graph.adjacency import shuffled
-from kgrctl.pipeline.progress import bar
+from kgrctl.pipeline.progress import bar, clock
 from kgrctl.scoring import read_tensors, write_tensors
 from kgrctl.store import Artifact
+from kgrctl.training import collectives
 
 from .paths import Paths, Rules
 from .policy import Policy, Queries
@@ -28,17 +31,23 @@ class Mined:
     rules: Rules
 
     @classmethod
-    def mine(cls, policy: Policy) -> Mined:
+    def mine(cls, policy: Policy, deadline: float = math.inf) -> Mined:
+        """The triples are taken in a random order, until the `clock` passes the deadline."""
         triples, found = policy.dataset.directed(policy.dataset.train), []
         size = 4096 if triples.is_cuda else 512
-        chosen = shuffled(len(triples))[: policy.config.mined].sort().values.to(triples.device)
+        chosen = shuffled(len(triples))[: policy.config.mined].to(triples.device)
         with bar("Mining paths") as report:
             for done, rows in enumerate(chosen.split(size)):
+                if done and collectives.all_reduce_max(clock() > deadline)[0]:
+                    message = "Within --max-minutes, paths were mined for {:,} of {:,} triples"
+                    logger.info(message, done * size, len(chosen))
+                    break
                 queries = Queries(*triples[rows].unbind(1))
                 paths = beam_search(policy.eval(), queries, policy.config.paths).distinct()
                 found.append(paths._replace(query=rows[paths.query]))
                 report(done * size / len(chosen), done * size)
         paths = Paths(*map(torch.cat, zip(*found, strict=True)))
+        paths = paths.take(paths.query.argsort(stable=True))
         _, asked, answer = triples[paths.query].unbind(1)
         rules, rule = Rules.tally(asked, paths, paths.end == answer, policy.config.rule_prior)
         return cls(paths, rule, rules)

@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
-from kgrctl.graph.adjacency import invert
-from kgrctl.kernels import Kernels
+from kgrctl.inference.batches import in_tiles
+from kgrctl.kernels import Kernels, View
 
 from ..config import WalkerConfig
-from ..layers import autocast, dropout, in_rounded_sizes, in_tiles, tanh, xavier
+from ..layers import autocast, dropout, in_rounded_sizes, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 
@@ -139,14 +139,11 @@ class Policy(nn.Module):
         last_step: bool,
     ) -> Tensor:
         """The actions that a training query may not take. Edges are matched by value."""
-        subject, asked, answer = (field[walks.query] for field in queries if field is not None)
-        kinds, inverse = len(self.relations), invert(asked, self.dataset.relations)
-        there = torch.where(walks.entity == subject, answer * kinds + asked, -1)
-        back = torch.where(walks.entity == answer, subject * kinds + inverse, -1)
-        action = target * kinds + relation
-        closed = (action == there.index_select(0, walk)) | (action == back.index_select(0, walk))
+        triples = torch.stack([field for field in queries if field is not None], 1)
+        view = View.without(self.dataset.graph, triples)
+        closed = view.hides(walks.query, walks.entity, relation, target, walk)
         if last_step:
-            subject, asked, answer = (t.index_select(0, walk) for t in (subject, asked, answer))
+            subject, asked, answer = (t.index_select(0, walk) for t in triples[walks.query].T)
             closed |= (target != answer) & self.dataset.train_answers.contains(
                 subject, asked, target
             )

@@ -8,14 +8,28 @@ import torch
 from torch import Tensor
 
 from kgrctl.dataset import Dataset
+from kgrctl.graph.profiles import Classes
 from kgrctl.runtime import Runtime
-from kgrctl.scoring import WEIGHTS, Explanation, Scorer, Trail, load_own_scorer, read_tensors, score
+from kgrctl.scoring import (
+    WEIGHTS,
+    BatchScorer,
+    Explanation,
+    Scorer,
+    Scores,
+    Trail,
+    listing,
+    load_own_scorer,
+    read_tensors,
+    score,
+    with_background,
+)
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, fit
 
 from ..config import WalkerConfig
 from ..predictor.model import PredictorScorer
+from ..ragged import segment_max
 from .mined import Mined, read_rules, write_rule_table
 from .paths import Paths, Rules, RuleWeights, rule_keys
 from .policy import Policy, Queries
@@ -24,12 +38,13 @@ from .search import beam_search, roll_out
 UNREACHED = -1e4
 
 
-class WalkerScorer:
+class WalkerScorer(BatchScorer):
     """An entity scores its best path's log-probability, plus the log of its rule's weight (3)."""
 
     def __init__(self, policy: Policy, rules: Rules | None) -> None:
         self.policy, dataset = policy.eval(), policy.dataset
         self.batch_size = 1024 if dataset.device.type == "cuda" else 128
+        self.everyone = Classes.single(dataset.entities, dataset.device)
         weighted = rules is not None and policy.config.rule_weights
         self.weights = RuleWeights(rules, 2 * dataset.relations) if rules and weighted else None
 
@@ -41,17 +56,14 @@ class WalkerScorer:
             return paths, paths.log_p
         return paths, paths.log_p + self.weights(queries.relation[paths.query], paths).log()
 
-    def __call__(self, subject: Tensor, relation: Tensor) -> Tensor:
-        return self._scores(Queries(subject, relation))
-
-    def without(self, triples: Tensor) -> Tensor:
-        return self._scores(Queries(*triples.T.contiguous()))
-
-    def _scores(self, queries: Queries) -> Tensor:
-        (paths, merit), entities = self.paths(queries), self.policy.dataset.entities
-        scores = merit.new_full((len(queries.subject), entities), UNREACHED)
-        scores.view(-1).scatter_reduce_(0, paths.query * entities + paths.end, merit, "amax")
-        return scores
+    def scores(self, rows: Tensor) -> Scores:
+        (paths, merit), entities = (
+            self.paths(Queries(*rows.T.contiguous())),
+            len(self.everyone.members),
+        )
+        cells, end = torch.unique(paths.query * entities + paths.end, return_inverse=True)
+        best = listing(cells, segment_max(merit, end, len(cells), UNREACHED), len(rows), entities)
+        return with_background(self.everyone, merit.new_full((len(rows), 1), UNREACHED), *best)
 
     def embeddings(self) -> tuple[Tensor, Tensor]:
         return self.policy.entities, self.policy.relations
@@ -72,7 +84,7 @@ class WalkerScorer:
         for i in weight.argsort(descending=True, stable=True).tolist():
             if ends[i] in found and len(found[ends[i]]) < count:
                 steps = zip(entities[i], relations[i], entities[i][1:], strict=False)
-                weights = float(weight[i]), None if rule is None else float(rule[i])
+                weights = float(weight[i]), {} if rule is None else {"rule_weight": float(rule[i])}
                 found[ends[i]].append(Trail([step for step in steps if step[1] >= 0], *weights))
         return Explanation([found[answer] for answer in answers], True, {})
 
@@ -96,6 +108,7 @@ class WalkerTask(Task):
         )
         self.model = Policy(config, dataset, runtime.kernels).to(runtime.device)
         self.examples = len(self.triples)
+        self.tuning_queries = min(self.examples, config.mined) * config.paths / config.beam
         self.mined: Mined | None = None
 
     def loss(self, batch: Tensor) -> Tensor:
@@ -113,7 +126,7 @@ class WalkerTask(Task):
         return WalkerScorer(self.model, self.mined.rules if self.mined else None)
 
     def tune(self, validate: Callable[[], float]) -> Values:
-        self.mined = Mined.mine(self.model)
+        self.mined = Mined.mine(self.model, self.deadline)
         counts = {"paths": len(self.mined.rule), "rules": len(self.mined.rules.head)}
         return {"valid_mrr": validate(), **counts}
 

@@ -9,8 +9,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from kgrctl.graph.adjacency import Graph
-from kgrctl.kernels import Messages, Nodes, Update, View
+from kgrctl.kernels import Messages, Nodes, View
 from kgrctl.kernels.gpu import TritonKernels
+from kgrctl_stages.mokgr.kernels import Update, beside
 
 POINTERS = {torch.float32: "*fp32", torch.int64: "*i64", torch.int32: "*i32", torch.int8: "*i8"}
 POINTERS[torch.bfloat16] = "*bf16"
@@ -53,8 +54,11 @@ def main(width):
     kernels.expand(view, nodes, torch.tensor([True]))
     kernels.top(nodes, torch.zeros(3, rows), 2)
     outputs = [kernels.propagate(view, nodes, nodes, sent, how)[0] for how in ("sum", "max")]
-    outputs += [kernels.gru(gru, "tanh"), kernels.residual(residual, states, origin)]
-    outputs += kernels.summarise(nodes, states, key, score, torch.zeros(1, width))[:1]
+    outputs += [
+        beside(kernels).gru(gru, "tanh"),
+        beside(kernels).residual(residual, states, origin),
+    ]
+    outputs += beside(kernels).summarise(nodes, states, key, score, torch.zeros(1, width))[:1]
     outputs.append(kernels.pair_dots(states, states, origin, origin))
     sum(output.sum() for output in outputs).backward()
     print(json.dumps(shared, indent=1))

@@ -5,7 +5,8 @@ import torch
 
 from kgrctl import kernels
 from kgrctl.graph.adjacency import Graph
-from kgrctl.kernels import Messages, Nodes, Update, View
+from kgrctl.kernels import Messages, Nodes, View
+from kgrctl_stages.mokgr.kernels import Update, beside
 
 WIDTH, RING = 64, 2**15
 
@@ -64,10 +65,10 @@ def test_triton_edges_and_readout(triton):
     sent = Messages(*tiled, *shared)
     out = triton.send(view, nodes, nodes, sent, "sum")[0]
     assert_ends_agree(out, *triton.send_back(view, nodes, nodes, sent, out, None)[:2])
-    summary = triton.read(nodes, out, shared[1], states[0], states[:1].repeat(queries, 1))
+    summary = beside(triton).read(nodes, out, shared[1], states[0], states[:1].repeat(queries, 1))
     grads = summary[:4]
     assert_ends_agree(
-        *summary[:2], triton.read_back(nodes, out, shared[1], states[0], grads=grads)[0]
+        *summary[:2], beside(triton).read_back(nodes, out, shared[1], states[0], grads=grads)[0]
     )
 
 
@@ -78,13 +79,15 @@ def test_triton_updates(triton, rows, backward):
     aggregate, origin = aggregate.repeat(rows // RING, 1), torch.arange(rows, device="cuda")
     rest = origin, torch.ones_like(vectors[:1]), origin[-1:] + 1
     grad = aggregate if backward else None
-    gru = triton.gru_pass(Update(aggregate, aggregate, matrices, vectors[:4], *rest), 0, grad)
+    gru = beside(triton).gru_pass(
+        Update(aggregate, aggregate, matrices, vectors[:4], *rest), 0, grad
+    )
     assert_ends_agree(*gru[:2])
     if backward:
         first = aggregate[:RING], aggregate[:RING], matrices, vectors[:4]
         few = Update(*first, origin[:RING], rest[1], origin[RING : RING + 1])
-        expected = triton.gru_pass(few, 0, aggregate[:RING])[2] * (rows // RING)
+        expected = beside(triton).gru_pass(few, 0, aggregate[:RING])[2] * (rows // RING)
         assert (gru[2] - expected).norm() < 1e-3 * expected.norm()
     del gru
     update = Update(aggregate, aggregate, matrices[:6], vectors, *rest)
-    assert_ends_agree(*triton.residual_pass(update, aggregate, origin, grad)[:3])
+    assert_ends_agree(*beside(triton).residual_pass(update, aggregate, origin, grad)[:3])

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import QUICK, as_folder, random_dataset, weights_of
 
+from kgrctl.scoring import Scores
 from kgrctl_stages.blend.fitting import Examples, choose
 from kgrctl_stages.blend.scorer import opinion
 
@@ -31,7 +32,7 @@ def test_weights_follow_skill_and_relations_get_their_own_only_where_that_helps(
 @given(st.lists(st.sampled_from([-1e4, -7.0, -1.5, 0.0, 60.0]), min_size=1, max_size=6))
 def test_an_opinion_keeps_the_order_and_vetoes_nothing(values):
     scores = torch.tensor([values])
-    found = opinion(scores.clone())
+    found = opinion(Scores(scores.clone())).dense()
     assert torch.equal(found > found.T, scores > scores.T)
     assert found.isfinite().all()
     assert found.max() - found.min() < 100

@@ -29,9 +29,9 @@ def test_the_last_stage_works_alone_and_shares_its_seed_and_budget(cli, kin):
     ]
     assert cli("show kin")["config"]["seed"] == 0
     assert cli(command)["cached"]
-    assert cli("eval --data kin --model lrgcn --split valid")["mrr"] == pytest.approx(
-        result["valid_mrr"]
-    )
+    assert cli("eval --data kin --model lrgcn --split valid --no-filter-test")[
+        "mrr"
+    ] == pytest.approx(result["valid_mrr"])
 
 
 def test_the_walker_learns_family_rules_and_weighing_them_helps(cli, tmp_path):

@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from kgrctl.kernels import Summary
 from kgrctl_stages.mokgr import MokgrConfig
 from kgrctl_stages.mokgr.gates import BinaryGate, NoisyTopK, imbalance
+from kgrctl_stages.mokgr.kernels import Summary
 
 STATE = torch.zeros(1, 2)
 

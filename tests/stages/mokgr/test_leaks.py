@@ -6,22 +6,24 @@ from support import QUICK, as_folder, dataset_of, random_dataset
 
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
+from kgrctl.scoring import Card, with_background
 from kgrctl_stages.mokgr import MokgrConfig
-from kgrctl_stages.mokgr.model import GraphContext, MoKGR
-from kgrctl_stages.mokgr.profiles import ProfileIndex
+from kgrctl_stages.mokgr.context import GraphContext
+from kgrctl_stages.mokgr.model import MoKGR
 from kgrctl_stages.mokgr.task import MokgrTask
 
 
 def scores_in_training(model, dataset, triples, whole_pair=False):
     view = View.without(dataset.graph, triples, whole_pair=whole_pair)
-    world = model.train().survey(GraphContext(ProfileIndex(dataset.graph)))
-    return model(world, view, triples[:, 0], triples[:, 1]).scores
+    context = model.train().with_encodings(GraphContext.of(dataset, model.card.features))
+    found = model(context, view, triples[:, 0], triples[:, 1])
+    return with_background(context.classes, found.background, found.entity, found.scores).dense()
 
 
 def model_for(dataset, backend, **options):
     torch.manual_seed(0)
     config = MokgrConfig(width=16, max_length=3, noise=0.0, **options)
-    return MoKGR(config, dataset.relations, Runtime.choose(0, backend).kernels)
+    return MoKGR(config, Card.of(dataset, config.features), Runtime.choose(0, backend).kernels)
 
 
 @pytest.mark.parametrize("backend", ["torch", "numba"])
@@ -33,9 +35,10 @@ def test_an_answer_reachable_only_through_its_own_edge_stays_unreached(backend):
 
 
 @pytest.mark.parametrize("whole_pair", [False, True])
-def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair):
+@pytest.mark.parametrize("options", [{}, {"edge_budget": 16, "light_profiles": True}])
+def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair, options):
     dataset = random_dataset(entities=12, sizes=(90, 1, 1))
-    model = model_for(dataset, "numba", budget_start=3, budget_peak=3, budget_end=3)
+    model = model_for(dataset, "numba", budget_start=3, budget_peak=3, budget_end=3, **options)
     model.profiles.own.data.normal_()
     loops = dataset.train[dataset.train[:, 0] == dataset.train[:, 2]]
     triples = torch.cat([dataset.train[:12], loops[:2]])
@@ -44,9 +47,8 @@ def test_a_training_query_sees_exactly_the_graph_without_its_edge(whole_pair):
         gone = (dataset.train == triple).all(1)
         if whole_pair:
             gone = (dataset.train[:, ::2].sort().values == triple[::2].sort().values).all(1)
-        graph = dataset_of(dataset.train[~gone], entities=12, relations=3).graph
-        world = model.eval().survey(GraphContext(ProfileIndex(graph)))
-        expected = model(world, View.whole(graph, 1), triple[:1], triple[1:2]).scores[0]
+        rest = dataset_of(dataset.train[~gone], entities=12, relations=3)
+        expected = model.bind(rest)(triple[:1], triple[1:2])[0]
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -58,11 +60,14 @@ def test_validation_decides_what_training_hides_and_skips():
             MokgrConfig(), dataset_of(train, valid, entities=5), Runtime.choose(0, "torch")
         )
 
-    assert [task(valid).whole_pair for valid in ([[0, 1, 3]], [[1, 1, 0]])] == [True, False]
+    assert [task(valid).model.card.hides_pairs for valid in ([[0, 1, 3]], [[1, 1, 0]])] == [
+        True,
+        False,
+    ]
     assert [task(valid).examples for valid in ([[0, 1, 3]], [[0, 1, 4]])] == [7, 8]
 
 
-@pytest.mark.parametrize("preset", ["tuned", "paper"])
+@pytest.mark.parametrize("preset", ["tuned", "paper", "tuned --edge-budget 24 --light-profiles"])
 def test_held_out_random_triples_score_chance(cli, tmp_path, preset):
     folder = as_folder(tmp_path / "noise", random_dataset(100, 3, (600, 100, 500)))
     cli(f"train-mokgr {QUICK} --preset {preset} --epochs 2 --no-fallback --data", folder)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import dataset_of, random_dataset
+from support import PAPER_MODEL, dataset_of, random_dataset
 
 from kgrctl import kernels
 from kgrctl.kernels import Kernels, Messages, Nodes, View
 from kgrctl.runtime import Runtime
+from kgrctl.scoring import with_background
 from kgrctl_stages.mokgr import MokgrConfig
-from kgrctl_stages.mokgr.presets import PAPER_MODEL
+from kgrctl_stages.mokgr.kernels import NodeKernels
 from kgrctl_stages.mokgr.task import MokgrTask
 
 PAPER = PAPER_MODEL | {"binary_gate": False, "max_length": 4, "top_lengths": 2}
@@ -39,7 +40,7 @@ def reached(task):
     return task.scorer()(*QUERY)[0].nonzero().flatten().tolist()
 
 
-class Watched(Kernels):
+class Watched(Kernels, NodeKernels):
     """Records what each layer reads off the nodes that it is given."""
 
     def __init__(self):
@@ -83,11 +84,11 @@ def test_the_paper_layer_follows_its_equations_edge_by_edge():
         sums = {}
         for x, r, y in edges:
             if x in states:
-                inner = layer.key @ states[x] + layer.edge_key(layer.relation[r])
+                inner = layer.key @ states[x] + layer.edge_key(layer.relations.shift[r])
                 alpha = (
-                    layer.attention @ (inner + layer.query_key(layer.relation[0])).relu()
+                    layer.attention @ (inner + layer.query_key(layer.relations.shift[0])).relu()
                 ).sigmoid()
-                sums[y] = sums.get(y, 0) + alpha * (states[x] + layer.relation[r])
+                sums[y] = sums.get(y, 0) + alpha * (states[x] + layer.relations.shift[r])
         for y, total in sums.items():
             u, h = (total @ layer.matrices[0]).tanh(), states.get(y, torch.zeros(16))
             reset, keep = ((u @ w[i] + h @ w[i + 3] + b[i]).sigmoid() for i in (0, 1))
@@ -99,7 +100,7 @@ def test_the_paper_layer_follows_its_equations_edge_by_edge():
 def test_length_experts_mix_their_layers_scores_and_no_deeper_layer_runs():
     task = task_on(CHAIN, **PAPER | {"length_temperature": 1.0})
     prefer(task.model.length_gate, [math.log(3), 0, -1])  # lengths 2, 3 and 4
-    task.model.kernels = watched = Watched()
+    task.model.kernels = task.model.node_kernels = watched = Watched()
     scores = task.scorer()(*QUERY)[0]
     _, _, second, third = (summary.score for _, summary in watched.read)
     expected = 0.75 * torch.cat([second, torch.zeros(1)]) + 0.25 * third
@@ -108,7 +109,7 @@ def test_length_experts_mix_their_layers_scores_and_no_deeper_layer_runs():
 
 def test_without_length_experts_only_the_last_layer_scores():
     task = task_on(CHAIN, **PAPER, length_experts=False)
-    task.model.kernels = watched = Watched()
+    task.model.kernels = task.model.node_kernels = watched = Watched()
     torch.testing.assert_close(task.scorer()(*QUERY)[0, :5], watched.read[4][1].score)
 
 
@@ -121,7 +122,7 @@ def test_early_stopping_waits_for_a_chosen_layer_in_the_second_half(
 ):
     task = task_on(CHAIN, **PAPER | {"binary_gate": True}, stop_threshold=threshold)
     prefer(task.model.length_gate, preference)
-    task.model.kernels = watched = Watched()
+    task.model.kernels = task.model.node_kernels = watched = Watched()
     assert reached(task) == list(range(farthest + 1))
     if not threshold:  # the one layer that ran has all the weight
         last = watched.read[-1][1].score
@@ -140,7 +141,7 @@ def pruned_star(**options):
     task.model.layers[0].attention.data.neg_()  # so that the three experts disagree
     if "pruners" not in options:
         prefer(task.model.pruning_gates[0], [1.5 * math.log(3), -1, 0])  # score .75, semantic .25
-    task.model.kernels = watched = Watched()
+    task.model.kernels = task.model.node_kernels = watched = Watched()
     scores, (_, leaves) = task.scorer()(*QUERY)[0], watched.read[1]
     merit = {"score": leaves.score, "attention": watched.attention[0][1], "semantic": leaves.cosine}
     best = {name: set((values.topk(2).indices + 1).tolist()) for name, values in merit.items()}
@@ -185,14 +186,15 @@ def test_kept_nodes_are_never_dropped():
 def test_the_loss_is_cross_entropy_plus_the_weighted_balance_losses():
     dataset, batch = random_dataset(), torch.arange(12)
     task = task_on(dataset, **PAPER | TIGHT, noise=0.0, importance_weight=3.0, load_weight=5.0)
-    triples = task.triples[batch]
-    view = View.without(dataset.graph, triples, whole_pair=task.whole_pair)
-    outcome = task.model(task.world, view, *triples.T[:2])
+    triples, view = task.questions(batch)
+    outcome = task.model(task.context, view, *triples.T[:2])
+    listed = outcome.background, outcome.entity, outcome.scores
+    scores = with_background(task.context.classes, *listed).dense()
 
     def cv2(per_query):
         return (per_query.sum(0).std(correction=0) / per_query.sum(0).mean()) ** 2
 
-    expected = (outcome.scores.logsumexp(1) - outcome.scores[batch, triples[:, 2]]).sum()
+    expected = (scores.logsumexp(1) - scores[batch, triples[:, 2]]).sum()
     expected += 3 * sum(map(cv2, [outcome.lengths.weights, *outcome.pruning.values()]))
     expected += 5 * cv2(outcome.lengths.load)
     assert task.loss(batch).item() == pytest.approx(expected.item() / 12)
@@ -214,7 +216,8 @@ def test_every_parameter_learns():
 
 
 @pytest.mark.parametrize(
-    "options", [{"dropout": 0.2}, PAPER | {"binary_gate": True}, {"aggregation": "max"}]
+    "options",
+    [{"dropout": 0.2}, PAPER | {"binary_gate": True}, {"aggregation": "max"}, {"edge_budget": 24}],
 )
 @pytest.mark.parametrize("backend", ["numba", "triton", "scatter"])
 def test_the_whole_model_agrees_across_back_ends(backend, options):
@@ -239,7 +242,14 @@ def test_the_whole_model_agrees_across_back_ends(backend, options):
     assert (results[0] - results[1]).norm() < (3e-2 if gpus else 1e-4) * results[0].norm()
 
 
-@pytest.mark.parametrize("options", [{}, PAPER | {"binary_gate": True, "stop_threshold": 3.0}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        PAPER | {"binary_gate": True, "stop_threshold": 3.0},
+        {"edge_budget": 24, "light_profiles": True},
+    ],
+)
 def test_a_querys_scores_do_not_depend_on_its_batch_mates(options):
     dataset = random_dataset(entities=70, sizes=(300, 20, 20))
     scorer = task_on(dataset, "numba", **options | TIGHT).scorer()

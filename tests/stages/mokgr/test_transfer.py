@@ -1,8 +1,17 @@
 """A model on graphs that it was not trained on."""
 
+import shutil
+from pathlib import Path
+
 import pytest
+import torch
 from support import QUICK, named_splits, write_splits, write_triples
 
+import kgrctl
+from kgrctl import Artifact
+from kgrctl.dataset import Dataset
+from kgrctl.runtime import Runtime
+from kgrctl.scoring import load_own_scorer
 from kgrctl_stages.commands.demo import family_tree
 
 TRAIN = f"train-mokgr {QUICK} --epochs 2 --data"
@@ -62,3 +71,12 @@ def test_a_registered_inductive_split(cli):
     assert result["mrr"] > 0.55
     cli("pretrain-gnn --data wn18rr-v1 --epochs 0")
     assert "entity embeddings" in cli.fails("eval --data wn18rr-v1 --model gnn")
+
+
+def test_weights_and_card_suffice_without_the_training_data(cli, kin):
+    trained, workspace = cli(TRAIN, kin), kgrctl.Workspace(cli.workspace)
+    model = workspace.open(trained["id"])
+    dataset = Dataset.load(model.input("data"), torch.device("cpu"))
+    alone = Artifact.open(shutil.copytree(model.path, Path("elsewhere", model.id)))
+    scores = (load_own_scorer(x, dataset, Runtime.choose(0)) for x in (model, alone))
+    assert torch.equal(*(scorer.without(dataset.train[:9]) for scorer in scores))

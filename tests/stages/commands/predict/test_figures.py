@@ -11,10 +11,12 @@ import torch
 from support import QUICK, Cli, named_splits, random_dataset, save, write_triples
 
 import kgrctl
+from kgrctl.dataset import Dataset
 from kgrctl.graph.vocabulary import Vocabulary
 from kgrctl.inference.counting import AnswerCounts
 from kgrctl.inference.engine import Engine
-from kgrctl.inference.gaps import Gaps, incompleteness
+from kgrctl.inference.gaps import Gaps
+from kgrctl.inference.likelihood import Queries
 from kgrctl.scoring import load_own_scorer
 
 ROLES = ["head", "relation", "tail"]
@@ -105,8 +107,10 @@ def test_every_model_hides_the_fact_that_it_judges(trained, name):
 
 
 @pytest.mark.parametrize("hide", ["edge", "pair"])
-def test_hiding_equals_the_graph_without_the_fact(cli, kin, hide):
-    cli(f"train-mokgr {QUICK} --hide {hide} --data", kin)
+def test_hiding_equals_the_graph_without_the_fact(cli, kin, hide, monkeypatch):
+    with monkeypatch.context() as patch:  # the model's card remembers what training hid
+        patch.setattr(Dataset, "pairs_apart", hide == "pair")
+        cli(f"train-mokgr {QUICK} --data", kin)
     model = kgrctl.load("kin", workspace=cli.workspace, gpus=0)
     data = model.dataset
     triples = data.directed(data.train)[::13]
@@ -183,10 +187,11 @@ def test_ties_at_the_cut_go_by_name():
 
 def test_a_sample_of_queries_stands_for_them_all():
     data = random_dataset(entities=300, relations=9, sizes=(2000, 200, 0))
-    gaps = Gaps(data.train.numpy(), 300, incompleteness(data))
-    queries, weights = gaps.sample(1500, np.empty(0))
+    pool = Queries(data)
+    gaps, (queries, weights) = pool.gaps, pool.others(1500)
     every = gaps.need(np.arange(300 * 18))
-    assert (weights * gaps.need(queries)).sum() == pytest.approx(every.sum(), rel=0.05)
+    others = every.sum() - every[pool.lacking].sum()
+    assert (weights * gaps.need(queries)).sum() == pytest.approx(others, rel=0.05)
     assert every.sum() == pytest.approx(2 * 2 * 200, rel=0.15)  # both ends of the missing facts
 
 

@@ -31,7 +31,10 @@ def test_the_winner_is_a_config_file_and_a_search_resumes(cli, kin):
     assert read_options(Path("best.toml")) == more["options"]
     model = cli(" ".join(shlex.split(more["command"])[1:]))
     assert (model["cached"], model["id"]) == (True, more["id"])
-    assert cli("eval --data kin --model gnn --split valid")["mrr"] == more["valid_mrr"]
+    assert (
+        cli("eval --data kin --model gnn --split valid --no-filter-test")["mrr"]
+        == more["valid_mrr"]
+    )
 
 
 def test_a_trial_cut_off_by_the_budget_goes_on_from_its_checkpoint(cli, kin, monkeypatch):

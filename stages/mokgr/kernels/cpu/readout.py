@@ -1,13 +1,12 @@
-"""Kernels that read a query's rows: projections, pooling and top-k."""
+"""Kernels that read a query's rows: projections and pooling."""
 
 import math
 from typing import Any
 
-from numba import int32
+from kgrctl.kernels.cpu.launch import kernel, owns
+from kgrctl.kernels.cpu.simd import total, zero
 
 from ..spec import EPSILON
-from .launch import kernel, owns
-from .simd import total, zero
 
 
 @kernel
@@ -49,26 +48,3 @@ def read_back(args: Any, part: int, parts: int) -> None:
                 grad += d_key * w_key[k]
                 d_w[k] += d_key * state
             d_states[row] = grad
-
-
-@kernel
-def select(args: Any, part: int, parts: int) -> None:
-    queries, ptr, values, rankings, k, chosen = args[0]
-    for q in range(queries):
-        if not owns(ptr, queries, q, part, parts):
-            continue
-        for ranking in range(rankings):
-            start, end = ranking * ptr[queries] + ptr[q], ranking * ptr[queries] + ptr[q + 1]
-            cut, above = -(2**31), 0  # the largest value that k rows reach; the rows beyond it
-            for bit in range(31, -1, -1):
-                trial, reach = int32(cut + (1 << bit)), int32(0)
-                for row in range(start, end):
-                    reach = int32(reach + (values[row] >= trial))
-                if reach >= k:
-                    cut = trial
-                else:
-                    above = reach
-            for row in range(start, end):
-                tied = values[row] == cut
-                above += tied
-                chosen[row] = (values[row] > cut) | (tied & (above <= k))

@@ -1,4 +1,4 @@
-"""Kernels that read a query's rows: projections, pooling and top-k.
+"""Kernels that read a query's rows: projections and pooling.
 
 A query's rows are dealt in blocks to `SPLIT` programs, counted from its own first row, so its
 sums do not depend on the rest of the batch.
@@ -7,10 +7,11 @@ sums do not depend on the rest of the batch.
 import triton
 import triton.language as tl
 
-from .blocks import load_rows, load_vector, store_rows, store_sum
+from kgrctl.kernels.gpu.blocks import load_rows, load_vector, store_rows, store_sum
+
 from .updates import EPSILON
 
-BLOCK, SPLIT, SCAN = tl.constexpr(32), tl.constexpr(16), tl.constexpr(1024)
+BLOCK, SPLIT = tl.constexpr(32), tl.constexpr(16)
 
 
 @triton.jit
@@ -60,25 +61,3 @@ def read_back(
         store_rows(d_states, row, live, tl.dot(grad, w) + d_sum + 2 * state * d_square, D, WIDE)
         d_w = tl.dot(tl.trans(grad), state, d_w)
     store_rows(d_weights, (q * SPLIT + tl.program_id(1)) * (A + 1) + line, line <= A, d_w, D, WIDE)
-
-
-@triton.jit(do_not_specialize=["rows", "k"])
-def select(ptr, values, rows, k, chosen):
-    base = tl.program_id(1).to(tl.int64) * rows
-    start, end = base + tl.load(ptr + tl.program_id(0)), base + tl.load(ptr + tl.program_id(0) + 1)
-    # The largest value that k rows reach, and the number of rows beyond it.
-    cut, step, above = tl.full([], -(2**31), tl.int64), tl.full([], 2**31, tl.int64), 0
-    while (step > 0) & (start < end):
-        reach = 0
-        for block in range(start, end, SCAN):
-            row = tl.arange(0, SCAN).to(tl.int64) + block
-            reach += tl.sum((tl.load(values + row, row < end, -(2**31)) >= cut + step).to(tl.int32))
-        cut, above = tl.where(reach >= k, cut + step, cut), tl.where(reach >= k, above, reach)
-        step //= 2
-    for block in range(start, end, SCAN):
-        row = tl.arange(0, SCAN).to(tl.int64) + block
-        value = tl.load(values + row, row < end, 0)
-        tied = ((value == cut) & (row < end)).to(tl.int32)
-        fits = (tied > 0) & (above + tl.cumsum(tied, 0) <= k)
-        tl.store(chosen + row, ((value > cut) | fits).to(tl.int8), row < end)
-        above += tl.sum(tied)

@@ -8,12 +8,13 @@ go to the planes of `saved`, for `outer` to multiply; vector gradients are summe
 import triton
 import triton.language as tl
 
-from .. import fused, spec
-from .blocks import load_rows, load_vector, store_rows, store_sum, times
+from kgrctl.kernels.gpu.blocks import load_rows, load_vector, store_rows, store_sum, times
+
+from .. import spec
 
 OUTER_BLOCK = tl.constexpr(64)
 EPSILON = tl.constexpr(spec.EPSILON)
-RELU, TANH = tl.constexpr(fused.RELU), tl.constexpr(fused.TANH)
+RELU, TANH = tl.constexpr(spec.RELU), tl.constexpr(spec.TANH)
 # For each matrix, the planes of `saved` that hold its input and its output's gradient.
 GRU_FACTORS = [(0, 3), (1, 4), (1, 5), (1, 6), (2, 4), (2, 5), (2, 7)]
 RESIDUAL_FACTORS = [(0, 4), (0, 5), (1, 4), (1, 5), (2, 6), (3, 6)]

@@ -8,11 +8,11 @@ its own copy. The last tile is padded with zeros, whose gradients are zero.
 import math
 from typing import Any
 
-from ..fused import RELU, TANH
-from ..spec import EPSILON
-from .launch import helper, kernel
-from .simd import maximum, sigmoid, tanh, total, width_of, zero
-from .tiles import TILE, add_outer, add_product, set_product
+from kgrctl.kernels.cpu.launch import helper, kernel
+from kgrctl.kernels.cpu.simd import maximum, sigmoid, tanh, total, width_of, zero
+from kgrctl.kernels.cpu.tiles import TILE, add_outer, add_product, set_product
+
+from ..spec import EPSILON, RELU, TANH
 
 SCRATCH = 8 * TILE  # rows for each part
 

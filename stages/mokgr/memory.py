@@ -1,0 +1,61 @@
+"""Estimate a batch's bytes before they are allocated, since a CPU gives no warning."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from kgrctl.errors import TooLarge
+from kgrctl.graph.padding import padded
+from kgrctl.kernels import Nodes
+from kgrctl.kernels.reaching import SMALL_GRAPH
+
+from .config import MokgrConfig
+from .context import GraphContext
+
+CELL = 28  # of a table with a column for each entity or profile, with its working copies
+LINK = {"cpu": 16, "cuda": 200}  # an edge that `Kernels.reach` follows; a GPU sorts them
+
+
+class BatchMemory:
+    def __init__(
+        self, config: MokgrConfig, context: GraphContext, queries: int, training: bool
+    ) -> None:
+        self.config, self.graph, self.training = config, context.graph, training
+        self.backward = 3 if context.graph.ptr.is_cuda else 1  # a GPU writes out its factors
+        self.row = 8 * config.width + 80  # two states, and indices
+        if context.profiles and not context.encodings:
+            self.row += config.width * (24 if config.light_profiles else 100)
+        self.left = context.memory - queries * fixed_bytes(config, context, training)
+        self.need(0)
+
+    def need(self, rows: int, more: int = 0) -> None:
+        if 1.5 * rows * self.row + more > self.left:
+            raise TooLarge
+
+    def keep(self, rows: int) -> None:
+        """Rows that stay until the backward pass."""
+        if self.training:
+            self.left -= rows * self.row
+            self.need(self.backward * rows)
+
+    def follow(self, nodes: Nodes) -> None:
+        """The edges that leave the nodes, if they are to be listed."""
+        edges = nodes.queries * self.config.edge_budget
+        if not edges and self.graph.entities > SMALL_GRAPH and not padded():
+            edges = int(_degrees(self.graph.ptr, nodes.entity).sum())
+        self.need(0, edges * LINK[self.graph.device.type])
+        self.left -= 8 * edges * self.training
+
+
+def fixed_bytes(config: MokgrConfig, context: GraphContext, training: bool) -> int:
+    """What a query costs whatever it reaches: its scores, and its tables of relations."""
+    graph, per_query = context.graph, config.query_rank and config.message == "affine"
+    columns = len(context.classes) if context.encodings else 1
+    if graph.entities <= SMALL_GRAPH:
+        columns = graph.entities
+    relation = 8 * config.attention_width + 16 * config.width * bool(per_query)
+    return CELL * columns + relation * (graph.loop + 1) * (config.max_length if training else 2)
+
+
+def _degrees(ptr: Tensor, entity: Tensor) -> Tensor:
+    return ptr.take(entity + 1) - ptr.take(entity)
