@@ -15,6 +15,7 @@ from .errors import UserError
 from .pipeline import machine
 
 CPU_MEMORY = 3e9  # a larger batch is no faster on a CPU
+LATE_LIBRARIES = 2e8  # bytes that the optimiser and the kernels take when they are first used
 
 
 def found() -> dict[str, object]:
@@ -61,7 +62,9 @@ class Runtime:
             free = torch.cuda.mem_get_info(self.device)[0]
             left = gigabytes * 1e9 - torch.cuda.memory_allocated(self.device) if gigabytes else free
             return 0.7 * min(free, left)
-        return min(machine.free_memory() / 2, gigabytes * 1e9 if gigabytes else CPU_MEMORY)
+        if not gigabytes:
+            return min(machine.free_memory() / 2, CPU_MEMORY)
+        return min((machine.free_memory() - LATE_LIBRARIES) / 2, gigabytes * 1e9)
 
     def describe(self) -> str:
         if self.device.type == "cuda":

@@ -127,7 +127,7 @@ class Dataset:
         return self._indexed(ProfileIndex, lambda: ProfileIndex.build(self.graph), kinds)
 
     def index_every_fact(self) -> None:
-        """Store what `predict` will map of a large graph, so that its first answer need not wait."""
+        """Store what `predict` will map of a large graph, so that it need not wait."""
         whole = _index_name(f"{self.prefix}all", ProfileIndex)
         if (
             self.artifact

@@ -1,13 +1,16 @@
-"""Divide a run's time between training, validation and the work that follows them."""
+"""Fit a run within its limits: divide its time, and refuse a graph that its memory cannot hold."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..errors import UserError
 from ..graph.dataset import Dataset
 from ..inference.likelihood import MOST_QUERIES
 from ..inference.ranking import CALIBRATION_SAMPLE
+from ..pipeline.machine import free_memory
 from ..pipeline.options import TrainingConfig
+from ..runtime import LATE_LIBRARIES
 from .schedule import State
 from .task import Task
 
@@ -19,6 +22,17 @@ COMPARISON = 2  # validations that the comparison with counting may cost
 MARGIN = 1.3  # on every estimate of time
 FITTING_SECONDS = 2e-4  # that fitting likelihoods takes for each query, besides its scoring
 EXIT_SECONDS = 1.5  # to finish that fit, store the model and leave Python
+BYTES_PER_TRIPLE = 220  # to index a graph and count in it, measured on 2 and 17 million triples
+
+
+def check_memory(dataset: Dataset) -> None:
+    needed, free = BYTES_PER_TRIPLE * len(dataset.train) + LATE_LIBRARIES, free_memory()
+    if needed > free:
+        raise UserError(
+            f"Out of memory: training on {len(dataset.train):,} triples needs at least "
+            f"{needed / 1e9:.2f} GB more, and {free / 1e9:.2f} GB are left. Raise --max-memory "
+            "if you gave it, or train on a part of the graph with prep --keep."
+        )
 
 
 @dataclass(frozen=True)

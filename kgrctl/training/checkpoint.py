@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..inference.scoring import read_tensors, write_tensors
 from ..store.workspace import replace_file
+from .optimiser import Optimiser
 from .schedule import State
-from .update import Optimiser
 
 Weights = dict[str, Tensor]
 
 
-def save(path: Path, model: nn.Module, update: Optimiser, state: State, best: Weights) -> None:
+def save(path: Path, model: nn.Module, optimiser: Optimiser, state: State, best: Weights) -> None:
     groups = {"model": model.state_dict(), "best": best}
-    groups |= {"mean": update.mean, "momentum": update.momentum}
-    groups |= {f"optimizer-{i}": slots for i, slots in update.adam.state_dict()["state"].items()}
+    groups |= {"mean": optimiser.mean, "momentum": optimiser.momentum}
+    groups |= {f"optimizer-{i}": slots for i, slots in optimiser.adam.state_dict()["state"].items()}
     tensors = {f"{group}/{name}": t for group, named in groups.items() for name, t in named.items()}
     tensors["state"] = torch.tensor(list(json.dumps(asdict(state)).encode()), dtype=torch.uint8)
 
@@ -38,7 +38,7 @@ def save(path: Path, model: nn.Module, update: Optimiser, state: State, best: We
     replace_file(path, write)
 
 
-def restore(path: Path, model: nn.Module, update: Optimiser) -> tuple[State, Weights]:
+def restore(path: Path, model: nn.Module, optimiser: Optimiser) -> tuple[State, Weights]:
     """Load the model and the optimiser in place; return the state and the best weights."""
     groups: dict[str, Weights] = {}
     try:
@@ -51,15 +51,15 @@ def restore(path: Path, model: nn.Module, update: Optimiser) -> tuple[State, Wei
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = tensor
         model.load_state_dict(groups.pop("model"))
-        for group, named in (("mean", update.mean), ("momentum", update.momentum)):
+        for group, named in (("mean", optimiser.mean), ("momentum", optimiser.momentum)):
             for name, tensor in named.items():
                 tensor.copy_(groups[group][name])
     except (OSError, KeyError, ValueError, TypeError, RuntimeError):
         raise UserError(f"The checkpoint {path} is damaged. Add --force to start over.") from None
     numbered = [group for group in groups if group.startswith("optimizer-")]
     slots = {int(group.removeprefix("optimizer-")): groups.pop(group) for group in numbered}
-    fresh = update.adam.state_dict()
-    update.adam.load_state_dict(fresh | {"state": fresh["state"] | slots})
+    fresh = optimiser.adam.state_dict()
+    optimiser.adam.load_state_dict(fresh | {"state": fresh["state"] | slots})
     return state, groups.get("best", {})
 
 

@@ -26,11 +26,11 @@ from ..pipeline.progress import bar, clock, compiling
 from ..pipeline.stage import Job, Salvaged, Values
 from ..store.artifact import HISTORY
 from . import checkpoint, collectives
-from .budget import Budget
+from .budget import Budget, check_memory
+from .optimiser import Optimiser
 from .replay import Replay
 from .schedule import Schedule, State
 from .task import Task
-from .update import Optimiser
 
 CHECKPOINT_SECONDS = 120
 REGROUP_STEPS = 50  # after which batches that were cut up are tried in fewer pieces
@@ -41,6 +41,7 @@ def fit(job: Job[Any], dataset: Dataset, make: Callable[[], Task]) -> Values:
     """Seed, build and train a task; write its weights and history; return the stage's results."""
     if not len(dataset.valid):
         raise UserError("The dataset has no validation triples, which training needs.")
+    check_memory(dataset)
     if collectives.rank() == 0:
         dataset.index_every_fact()
     # What calibration counts in the whole graph is counted now, so that its cost is known.
@@ -65,10 +66,10 @@ class _Run:
             )
         self.schedule = Schedule(job.config, steps)
         self.budget, self.deadline = Budget(job.config, dataset, task), math.inf
-        self.update, self.state = Optimiser(job.config, task), State()
+        self.optimiser, self.state = Optimiser(job.config, task), State()
         self.best: checkpoint.Weights = {}
         on_one_gpu = dataset.device.type == "cuda" and collectives.world_size() == 1
-        self.replay = Replay(task, self.update) if on_one_gpu and task.replayable else None
+        self.replay = Replay(task, self.optimiser) if on_one_gpu and task.replayable else None
         self.orders: dict[int, Tensor] = {}
         self.loss_sum, self.loss_steps = torch.zeros((), device=dataset.device), 0
         self.valid = dataset.shuffled_valid()
@@ -77,7 +78,7 @@ class _Run:
         self.warm_up()
         if self.job.checkpoint.exists():
             self.state, self.best = checkpoint.restore(
-                self.job.checkpoint, self.task.model, self.update
+                self.job.checkpoint, self.task.model, self.optimiser
             )
             logger.info("Resuming after {:.0f} s and {} steps", self.state.seconds, self.state.step)
         release_freed_memory()
@@ -169,7 +170,7 @@ class _Run:
         state, batch = self.state, self.batch()
         if not self.task.model.training:
             self.task.model.train()
-        self.update.prepare(self.schedule.learning_rate(state), state.step)
+        self.optimiser.prepare(self.schedule.learning_rate(state), state.step)
         most = len(batch) // collectives.world_size()
         if state.step % REGROUP_STEPS == 0:
             state.pieces = max(1, state.pieces // 2)
@@ -209,8 +210,8 @@ class _Run:
             ):  # the other ranks do not know, and cannot start again with us
                 raise TooLarge from None
             return None
-        collectives.all_reduce_gradients(self.update.parameters)
-        self.update()
+        collectives.all_reduce_gradients(self.optimiser.parameters)
+        self.optimiser()
         return total
 
     def mean_loss(self) -> float:
@@ -233,9 +234,9 @@ class _Run:
         state, loss = self.state, self.mean_loss()
         state.sample, state.calibration_sample = self.budget.samples(state)
         start = clock()
-        self.update.swap_mean()
+        self.optimiser.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
-        self.update.swap_mean()
+        self.optimiser.swap_mean()
         (took,) = collectives.all_reduce_max(clock() - start)
         state.validation_seconds += took
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
@@ -257,7 +258,7 @@ class _Run:
         self.mean_loss()
         if collectives.rank() == 0:
             checkpoint.save(
-                self.job.checkpoint, self.task.model, self.update, self.state, self.best
+                self.job.checkpoint, self.task.model, self.optimiser, self.state, self.best
             )
 
     def write(self, tuned: Values, queries: likelihood.Queries) -> Values:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..graph.padding import Capacities
 from ..pipeline.progress import compiling
+from .optimiser import Optimiser
 from .task import Task
-from .update import Optimiser
 
 
 class _Recording(NamedTuple):
@@ -27,8 +27,8 @@ class _Recording(NamedTuple):
 
 
 class Replay:
-    def __init__(self, task: Task, update: Optimiser) -> None:
-        self.task, self.update, self.parameters = task, update, update.parameters
+    def __init__(self, task: Task, optimiser: Optimiser) -> None:
+        self.task, self.optimiser, self.parameters = task, optimiser, optimiser.parameters
         self.capacities, self.stream = Capacities(), torch.cuda.Stream()
         self.recordings: dict[int, _Recording] = {}  # by batch size; they share their memory
 
@@ -68,7 +68,7 @@ class Replay:
             self.task.after_backward()
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.grad = gradient
-            self.update()
+            self.optimiser()
         self.recordings[len(batch)] = _Recording(passes, after, batch, overflow, loss, gradients)
 
     def differentiate(self, batch: Tensor) -> tuple[Tensor, list[Tensor | None]]:

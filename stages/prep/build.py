@@ -28,8 +28,8 @@ from .doubts import check_reading
 from .folders import Files, is_archive, sort_archive, sort_sources
 from .gather import Gathered
 from .naming import Naming
-from .profile import profile
 from .registry import SPLITS, published
+from .statistics import statistics
 
 EDGE_PARTS = (*SPLITS, "valid_negatives", "test_negatives")
 VERBATIM: Values = {"header": False, "separator": "tab", "quotes": False, "comments": False}
@@ -65,7 +65,7 @@ def prepare(job: Job[PrepConfig]) -> Values:
         **_write_negatives(job.out, gathered, naming, graph),
         **_write_graph(job.out, graph, description),
         "benchmark": source.benchmark and source.benchmark + f"@{config.keep}" * (config.keep < 1),
-        "profile": profile(graph.splits, len(graph.entities[""]), graph.relations),
+        "profile": statistics(graph.splits, len(graph.entities[""]), graph.relations),
         "read_as": read_as,
     }
 

@@ -15,9 +15,9 @@ ROWS = []
 def measure(mirror):
     """Run a script of `peers`, and return the JSON that it prints last."""
 
-    def run(script, *arguments):
+    def run(script, *arguments, env=None):
         line = [sys.executable, SCRIPTS / script, *map(str, arguments)]
-        done = subprocess.run(line, capture_output=True, text=True)
+        done = subprocess.run(line, capture_output=True, text=True, env=env)
         assert done.returncode == 0, done.stderr[-2000:]
         return json.loads(done.stdout.splitlines()[-1])
 

@@ -52,7 +52,7 @@ def test_mokgr(race, record, measure, data, batch, batches):
         "path_gnn.py",
         batches * (2 if GPU else 1),
     )
-    frugal = equal if GPU else equal | {"max_memory": 0.35}
+    frugal = equal if GPU else equal | {"max_memory": 0.8}
     record(**{"equal batch": measure("ours.py", "train-mokgr", data, 5, json.dumps(frugal))})
 
 

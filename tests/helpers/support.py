@@ -144,3 +144,18 @@ def dataset_counts(neighbour=10, hops=None, **changes):
     """The results of `prep` that presets read."""
     profile = {"degree": {"of_a_neighbour": neighbour}, "valid_hops": hops or {"3": 1}}
     return {"entities": 5000, "relations": 10, "train": 20_000, "profile": profile} | changes
+
+
+# A child's peak memory starts at its parent's, so each command gets a small parent of its own.
+PARENT = """import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, "-m", "kgrctl", *sys.argv[1:]], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)"""
+
+
+def measured(cli, *command, env=None):
+    """A whole command's result, wall time and peak memory."""
+    line = [sys.executable, "-c", PARENT, *cli.arguments(*command, "--json")]
+    result, _, cost = subprocess.check_output(line, text=True, env=env).strip().rpartition("\n")
+    figures = zip(("seconds", "peak_gb"), map(float, cost.split()), strict=True)
+    return json.loads(result), dict(figures)

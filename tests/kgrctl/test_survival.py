@@ -173,7 +173,7 @@ def test_a_batch_that_does_not_fit_gives_the_same_gradients_in_pieces(tmp_path):
             MokgrTask(config, dataset, runtime),
         )
         run.step()
-        found.append((run.state.pieces, [p.grad for p in run.update.parameters]))
+        found.append((run.state.pieces, [p.grad for p in run.optimiser.parameters]))
     assert found[0][0] == 1 < found[1][0]
     torch.testing.assert_close(found[0][1], found[1][1], atol=1e-6, rtol=1e-3)
 

@@ -1,11 +1,15 @@
 """The loop, on a task whose validation results are scripted and whose clock is simulated."""
 
+from types import SimpleNamespace
+
 import polars as pl
+import psutil
 import pytest
 import torch
 from support import QUICK, dataset_of
 
 from kgrctl.config import TrainingConfig
+from kgrctl.pipeline import machine, runner
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import read_tensors
 from kgrctl.stage import Job, Salvaged
@@ -44,9 +48,11 @@ class Scripted(Task):
         return score
 
 
-def train(task, folder, **options):
+def train(task, folder, started=None, **options):
     config = TrainingConfig(batch_size=10, fallback=False, **options)
-    job = Job(config, {}, folder, folder / "checkpoint", Runtime.choose(0, "torch"))
+    job = Job(
+        config, {}, folder, folder / "checkpoint", Runtime.choose(0, "torch"), started=started
+    )
     return fit(job, DATASET, lambda: task)
 
 
@@ -104,3 +110,40 @@ def test_the_last_good_model_survives_divergence(cli, kin, monkeypatch):
     assert "diverged" in result.stderr
     assert cli("eval --data kin --model mokgr.last-good")["mrr"] > 0
     assert "no model called 'mokgr'" in cli.fails("eval --data kin --model mokgr")
+
+
+def test_the_time_budget_includes_what_came_before_training(tmp_path, monkeypatch):
+    task = Scripted(lambda step: 0)
+    task.now = 101.0
+    monkeypatch.setattr(loop, "clock", lambda: task.now)
+    results = train(task, tmp_path, started=1.0, epochs=1000, max_minutes=5, patience=99)
+    assert 100 < results["seconds"] < task.now - 101 <= 200
+
+
+def test_an_input_that_overruns_its_share_takes_the_time_from_the_next(cli, kin, monkeypatch):
+    now, starts = [0.0], []
+
+    def slow(stage, job):
+        starts.append(job.started)
+        now[0] += {"prep": 5, "pretrain-gnn": 50, "pretrain-rl": 1}.get(stage.name, 0)
+        return execute(stage, job)
+
+    execute = runner._execute
+    monkeypatch.setattr(runner, "clock", lambda: now[0])
+    monkeypatch.setattr(runner, "_execute", slow)
+    monkeypatch.setattr(loop, "clock", lambda: now[0])
+    cli("train-lrgcn --gpus 0 --epochs 0.1 --max-minutes 2 --data", kin)
+    assert starts == [0, 0, 48, 56]  # their shares are 48, 24 and 48 s
+
+
+def test_a_memory_limit_covers_the_whole_command(cli, kin, monkeypatch):
+    used = [10**9]
+    memory = SimpleNamespace(memory_info=lambda: SimpleNamespace(rss=used[0]))
+    monkeypatch.setattr(psutil, "Process", lambda: memory)
+    monkeypatch.delattr(psutil, "RLIMIT_AS", raising=False)
+    with machine.capped(machine.ceiling(1.0)):
+        used[0] += 6 * 10**8
+        assert machine.free_memory() == 4e8
+        assert Runtime.choose(0).memory(1.0) == 1e8
+    cli("prep", kin)
+    assert "--max-memory" in cli.fails(f"train-mokgr {QUICK} --max-memory 0.1 --data kin")

@@ -36,7 +36,7 @@ def publish(study: Study, output: Path | None, kind: str, explained: int) -> Rep
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     jinja.filters |= {"cell": _cell, "base64": lambda text: b64encode(text.encode()).decode()}
     template = jinja.from_string(Path(__file__).with_name("page.jinja").read_text("utf-8"))
-    about = {"name": study.data.name, "facts": study.data.artifact.results, "split": study.split}
+    about = {"name": study.data.name, "counts": study.data.artifact.results, "split": study.split}
     page = MARK + template.render(sections=sections, models=study.models, **about)
     replace_file(output, lambda partial: partial.write_text(page, encoding="utf-8"))
     folder.mkdir(exist_ok=True)

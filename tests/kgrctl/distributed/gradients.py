@@ -54,9 +54,9 @@ def after_a_step(make):
     config, task = make()
     run = _Run(Job(config, {}, Path(), Path(), RUNTIME), DATASET, task)
     run.step()
-    grads = [0 * p if p.grad is None else p.grad for p in run.update.parameters]
+    grads = [0 * p if p.grad is None else p.grad for p in run.optimiser.parameters]
     flat = torch.cat([t.flatten().float() for t in (*grads, *task.model.buffers())]).nan_to_num()
-    return flat.detach(), [p.grad is None for p in run.update.parameters]
+    return flat.detach(), [p.grad is None for p in run.optimiser.parameters]
 
 
 def main():

@@ -11,7 +11,7 @@ from kgrctl_stages.lrgcn.config import WalkerConfig
 from kgrctl_stages.lrgcn.walker.actions import Actions, pagerank
 from kgrctl_stages.lrgcn.walker.mined import Mined
 from kgrctl_stages.lrgcn.walker.paths import Paths, Rules, RuleWeights
-from kgrctl_stages.lrgcn.walker.policy import Queries
+from kgrctl_stages.lrgcn.walker.policy import Policy, Queries
 from kgrctl_stages.lrgcn.walker.search import beam_search, roll_out
 from kgrctl_stages.lrgcn.walker.task import UNREACHED, WalkerScorer, WalkerTask
 
@@ -177,3 +177,11 @@ def test_an_entity_scores_its_best_path_times_its_rules_weight():
     plain, weighted = (WalkerScorer(policy, given)(*asked)[0] for given in (None, rules))
     assert plain[[0, 4]].tolist() == weighted[[0, 4]].tolist() == [UNREACHED] * 2
     assert (weighted - plain)[1:4].exp().tolist() == pytest.approx([0.8, 0.5, 0.5])
+
+
+def test_mining_stops_at_its_deadline_with_the_paths_found_so_far():
+    dataset = random_dataset(entities=60, sizes=(600, 9, 9))
+    policy = Policy(WalkerConfig(width=8, paths=2), dataset, Runtime.choose(0).kernels)
+    whole, cut = Mined.mine(policy).paths, Mined.mine(policy, deadline=0).paths
+    assert 400 < len(cut.query.unique()) <= 512 < len(whole.query.unique())
+    assert torch.equal(cut.end, whole.end[torch.isin(whole.query, cut.query)])

@@ -15,7 +15,7 @@ MIRRORED = 0.7  # share of a relation's triples whose reverse must be present
 SAMPLE = 256
 
 
-def profile(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> Values:
+def statistics(splits: dict[str, NDArray], entities: int, relations: pl.Series) -> Values:
     train = splits["train"]
     degree = np.bincount(train[:, ::2].ravel(), minlength=entities)
     mirrors = {(relations[a], relations[b]) for a, b in _mirrors(train, len(relations))}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kgrctl.training.update import orthogonalised
+from kgrctl.training.optimiser import orthogonalised
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 20), (2, 3, 20, 8)])

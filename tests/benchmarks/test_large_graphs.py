@@ -1,0 +1,135 @@
+"""A query costs what it reaches. Release 0.2.0 is timed beside this version, on the same splits."""
+
+import io
+import os
+import subprocess
+import tarfile
+import tomllib
+
+import pytest
+import torch
+from graphs import wikikg2_like, yago_like
+from support import ROOT, SHARED, Cli, measured
+
+from kgrctl import Workspace
+from kgrctl.dataset import Dataset
+
+RELEASE, MILLION = "761fde2", "1000000"
+pytestmark = pytest.mark.usefixtures("mirror")
+
+
+@pytest.fixture
+def release(mirror, tmp_path_factory):
+    """The environment in which Python runs that release."""
+    folder = tmp_path_factory.getbasetemp() / "release"
+    if not folder.exists():
+        unpack(folder)
+    return os.environ | {"PYTHONPATH": str(folder), "KGRCTL_HOME": "release"}
+
+
+def unpack(folder):
+    packed = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if packed.returncode:
+        pytest.skip(f"needs commit {RELEASE}")
+    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as archive:
+        archive.extractall(folder, filter="data")
+    stages = (folder / "stages").rename(folder / "kgrctl_stages")
+    (folder / "datasets.toml").rename(stages / "prep" / "datasets.toml")
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    lines = []
+    for group, entries in project["entry-points"].items():
+        lines += [f"[{group}]", *map(" = ".join, entries.items())]
+    (about := folder / "kgrctl-0.2.0.dist-info").mkdir()
+    (about / "entry_points.txt").write_text("\n".join(lines))
+    (about / "METADATA").write_text("Name: kgrctl\nVersion: 0.2.0\n")
+
+
+def ratios(ours, theirs):
+    return {key: ours[key] / theirs[key] for key in ours if key in theirs}
+
+
+def run_through(workspace, folder, minutes, sample, env=None):
+    """Train by default for a time, and rank a sample of the test triples."""
+    cli = Cli(workspace)
+    measured(cli, "prep --name graph", folder, env=env)
+    trained, cost = measured(cli, f"train-mokgr --data graph --max-minutes {minutes}", env=env)
+    ranked, ranking = measured(cli, f"eval --data graph --model mokgr --sample {sample}", env=env)
+    return {
+        "trained": trained["train_queries_per_s"],
+        "ranked": ranked["queries_per_s"],
+        "mrr": ranked["mrr"],
+        "counting": ranked["baseline"]["mrr"],
+        "seconds": cost["seconds"],
+        "peak_gb": max(cost["peak_gb"], ranking["peak_gb"]),
+    }
+
+
+@pytest.mark.parametrize("data", ["family", "wn18rr", "fb15k237", "nell23k", "umls"])
+def test_steps_and_unreachable_entities(benchmark, record, measure, release, data):
+    arguments = "steps.py", data, {"fb15k237": 3, "umls": 40}.get(data, 10), "0"
+    ours = benchmark.pedantic(measure, (*arguments, MILLION), rounds=1)
+    theirs = measure(*arguments, env=release)
+    record(ours=ours["0"], **{"over 0.2.0": ratios(ours["0"], theirs["0"])})
+    record(**{"time with a million more": ratios(ours["0"], ours[MILLION])})
+    assert ours[MILLION]["ranked"] > 0
+
+
+def test_unreachable_entities_in_the_release(benchmark, record, measure, release):
+    theirs = benchmark.pedantic(
+        measure, ("steps.py", "wn18rr", 2, "0", MILLION), {"env": release}, rounds=1
+    )
+    record(**{"time with a million more": ratios(theirs["0"], theirs[MILLION])})
+    assert theirs[MILLION]["ranked"] > 0
+
+
+def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, release, tmp_path):
+    """The release cannot read that folder, so both get the splits that this version makes."""
+    made = cli("prep", SHARED / "folders" / "human-genes")
+    dataset = Dataset.load(Workspace(cli.workspace).open(made["id"]), torch.device("cpu"))
+    (folder := tmp_path / "genes").mkdir()
+    for split in ("train", "valid", "test"):
+        rows = dataset.named(getattr(dataset, split))
+        rows.write_csv(folder / f"{split}.txt", separator="\t", include_header=False)
+    ours = benchmark.pedantic(run_through, (tmp_path / "ours", folder, 5, 5000), rounds=1)
+    ask = "predict --data graph --head gene:7157 --relation involved_in"
+    ours["first answer"] = measured(Cli(tmp_path / "ours"), ask)[1]["seconds"]
+    theirs = run_through(tmp_path / "theirs", folder, 5, 5000, release)
+    theirs["first answer"] = measured(Cli(tmp_path / "theirs"), ask, env=release)[1]["seconds"]
+    record(ours=ours, release=theirs, ratios=ratios(ours, theirs))
+    huge = run_through(tmp_path / "huge", wikikg2_like(tmp_path / "wiki"), 2, 200)
+    record(wikikg2=huge, **{"over human-genes": ratios(huge, ours)})
+    assert ours["mrr"] > 2 * ours["counting"]
+
+
+def test_a_quarter_of_yago(benchmark, record, release, tmp_path):
+    given = SHARED / "folders" / "yago3-10-quarter", 2, 5000
+    ours = benchmark.pedantic(run_through, (tmp_path / "ours", *given), rounds=1)
+    theirs = run_through(tmp_path / "theirs", *given, release)
+    record(ours=ours, release=theirs, ratios=ratios(ours, theirs))
+    assert ours["mrr"] > ours["counting"]
+
+
+@pytest.mark.parametrize("data", ["human-genes", "yago3-10-quarter"])
+def test_what_pagerank_saves(benchmark, record, cli, data):
+    """The same model for the same time: by default, on every edge, and in the paper's subgraphs."""
+    cli("prep --name graph", SHARED / "folders" / data)
+
+    def tried(flags):
+        trained = cli(f"train-mokgr --data graph --max-minutes 1 --no-fallback {flags}")
+        ranked = cli("eval --data graph --model mokgr --split valid --no-filter-test --sample 1000")
+        return {"trained": trained["train_queries_per_s"], "valid_mrr": ranked["mrr"]}
+
+    record(default=(default := benchmark.pedantic(tried, [""], rounds=1)))
+    record(**{flags: tried(flags) for flags in ("--edge-budget 0", "--subgraphs")})
+    assert default["valid_mrr"] > 0
+
+
+def test_a_graph_of_yagos_size(benchmark, record, tmp_path):
+    """On a GPU, the default's training rate, the time to rank 10,000 triples, and its memory."""
+    cli, gpu = Cli(tmp_path / "ours"), torch.cuda.is_available()
+    cli("prep --name graph", yago_like(tmp_path / "yago"))
+    trained = benchmark.pedantic(cli, ["train-mokgr --data graph --max-minutes 1"], rounds=1)
+    ranked = cli("eval --data graph --model mokgr")
+    figures = {"trained": trained["train_queries_per_s"], "ranked": ranked["queries_per_s"]}
+    record(ours=figures | ({"gpu_gb": torch.cuda.max_memory_allocated() / 1e9} if gpu else {}))
+    assert ranked["queries"] == 10_000
