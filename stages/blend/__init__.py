@@ -20,7 +20,7 @@ class BlendConfig(DeviceConfig):
 stage = Stage(
     name="blend",
     help="Combine trained models, with weights fitted on validation data.",
-    version=2,
+    version=3,
     config=BlendConfig,
     run=f"{__name__}.fitting:blend",
     kind="model",

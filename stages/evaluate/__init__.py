@@ -27,7 +27,7 @@ class EvalConfig(DeviceConfig):
 stage = Stage(
     name="eval",
     help="Rank held-out triples with a model: filtered, in both directions.",
-    version=2,
+    version=3,
     config=EvalConfig,
     run=f"{__name__}.evaluate:evaluate",
     kind="evaluation",

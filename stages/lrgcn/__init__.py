@@ -8,7 +8,7 @@ from .config import JointConfig, PredictorConfig, WalkerConfig
 pretrain_gnn = Stage(
     name="pretrain-gnn",
     help="Train LR-GCN's predictor: CompGCN or ComplEx.",
-    version=2,
+    version=3,
     config=PredictorConfig,
     run=f"{__name__}.predictor.task:train",
     kind="model",
@@ -49,7 +49,7 @@ pretrain_rl = Stage(
 train_lrgcn = Stage(
     name="train-lrgcn",
     help="Train LR-GCN: refine a predictor with a walker's paths and rules.",
-    version=2,
+    version=3,
     config=JointConfig,
     run=f"{__name__}.joint.task:train",
     kind="model",

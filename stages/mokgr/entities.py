@@ -61,7 +61,7 @@ class EntityEncoder(nn.Module):
         return counts, self._finish(log_counts(counts) @ self.first)
 
     def _finish(self, sums: Tensor) -> Tensor:
-        hidden = sums.add_(self.first_bias)
+        hidden = sums + self.first_bias
         if self.second is None:
             return hidden.relu_()
         if self.deeper is None:

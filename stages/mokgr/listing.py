@@ -56,7 +56,8 @@ def mix(
     answer is listed even if it was not reached, since its profile is not that of its class.
     """
     entities, queries = view.graph.entities, len(view.hidden)
-    width = padding.largest(torch.stack([layer.nodes.counts for layer in layers]), most) + 1
+    counts = torch.stack([layer.nodes.counts for layer in layers])
+    width = padding.largest(counts, min(most, entities)) + 1
     cells = [layer.nodes.cells(width, layer.nodes.place.clamp(0, width - 2)) for layer in layers]
     slot = torch.arange(queries * width + SPARE, device=view.hidden.device)
     entity, row = torch.full_like(slot, entities), slot % (2 * queries if not view.is_whole else 1)

@@ -35,12 +35,12 @@ class BatchMemory:
     def keep(self, rows: int) -> None:
         """Rows that stay until the backward pass."""
         if self.training:
-            self.left -= rows * self.row
+            self.left -= rows * self.row * (1 + self.config.binary_gate)  # it scales a copy
             self.need(self.backward * rows)
 
-    def follow(self, nodes: Nodes) -> None:
-        """The edges that leave the nodes, if they are to be listed."""
-        edges = nodes.queries * self.config.edge_budget
+    def follow(self, nodes: Nodes, budget: int) -> None:
+        """The edges that leave the nodes, if they are to be listed. A budget of 0 is all."""
+        edges = nodes.queries * min(budget, len(self.graph.target))
         if not edges and self.graph.entities > SMALL_GRAPH and not padded():
             edges = int(_degrees(self.graph.ptr, nodes.entity).sum())
         self.need(0, edges * LINK[self.graph.device.type])

@@ -19,15 +19,14 @@ from torch import Tensor, nn
 from kgrctl.dataset import Dataset
 from kgrctl.graph.adjacency import Graph
 from kgrctl.graph.padding import maybe
-from kgrctl.kernels import Kernels, Nodes, View
-from kgrctl.kernels.reaching import Frontier, personalised_pagerank
-from kgrctl.kernels.spec import Limits
+from kgrctl.kernels import Kernels, View
+from kgrctl.kernels.reaching import Frontier
 from kgrctl.scoring import Card
 from kgrctl.stage import plugin
 
 from .config import MokgrConfig
 from .context import GraphContext, Subgraphs
-from .entities import Encoded, Encodings, EntityEncoder, EntityFeatures
+from .entities import Encodings, EntityEncoder, EntityFeatures
 from .gates import BinaryGate, Choice, NoisyTopK
 from .kernels import Summary, beside
 from .layer import GruCell, Layer, LayerPass
@@ -35,6 +34,7 @@ from .listing import Outcome, Scored, mix
 from .memory import BatchMemory
 from .pruners import Candidates
 from .scorer import MokgrScorer
+from .search import Search
 
 MOST_PROJECTED = 2**17  # profiles, up to which ranking projects all for every layer in advance
 # The weights that have a row for each directed relation, and one for the self-loop.
@@ -89,98 +89,60 @@ class MoKGR(nn.Module):
         relation: Tensor,
         trace: bool = False,
     ) -> Outcome:
-        config, kernels, layers = self.config, self.kernels, list[Layer](self.layers)  # type: ignore[arg-type]
-        memory = BatchMemory(config, context, len(subject), self.training)
-        features = None
-        if self.profiles and context.profiles:
-            given = context.profiles, context.encodings, view, subject, relation
-            features = EntityFeatures(self.profiles, kernels, *given)
-        allowed = self.subgraph(context, view, subject)  # (25)-(27)
-        nodes, active, mass = (
-            Nodes.one_each(subject),
-            torch.ones_like(subject, dtype=torch.bool),
-            None,
-        )
-        encoded = _encode(features, nodes)
-        states = (
-            self.start(relation)
-            if self.start
-            else layers[0].key.new_zeros(len(subject), config.width)
-        )
-        summary = self.node_kernels.summarise(nodes, states, layers[0].key, layers[0].score, states)
+        config, layers = self.config, list[Layer](self.layers)  # type: ignore[arg-type]
+        search = self.start_search(context, view, subject, relation)
+        states = layers[0].key.new_zeros(len(subject), config.width)
+        states = self.start(relation) if self.start else states
+        readers = layers[0].key, layers[0].score, states
+        summary = self.node_kernels.summarise(search.nodes, states, *readers)
         scored, pruning, variation, passes = [], {}, {}, []
 
         for length, layer in enumerate(layers, 1):
             sent, asked = layer.messages(states, summary.keys, relation)  # (12), (13)
-            memory.follow(nodes)
-            limits = Limits(*config.limits(length)) if config.edge_budget else None
-            frontier = Frontier.beyond(
-                kernels,
-                view,
-                nodes,
-                active,
-                mass,
-                limits,
-                sent,
-            )
-            if allowed:
-                new = frontier.new
-                frontier, _ = frontier.where(
-                    allowed.find(new.query, new.entity, view.graph.entities) >= 0
-                )
-            memory.need(len(nodes) + len(frontier.new))
-            parts = length, layer, layers[length % len(layers)], self.cell, features
-            work, keepers = (
-                LayerPass(kernels, self.node_kernels, *parts, frontier, sent, asked),
-                None,
-            )
-
+            frontier, keepers = search.look_ahead(length, sent), None
+            parts = length, layer, layers[length % len(layers)], self.cell, search.features
+            work = LayerPass(self.kernels, self.node_kernels, *parts, frontier, sent, asked)
             if maybe(crowded := frontier.new.counts > config.budget(length)):  # (24)
                 choice = self.choose_pruners(work, summary)
-                frontier, keepers = _union(frontier, self.prune(work, view.graph, crowded), choice)
+                frontier, keepers = _union(frontier, self.prune(search, work, crowded), choice)
                 pruning[length] = choice.weights * crowded[:, None]
-            earlier, (nodes, origin, number) = nodes, frontier.joined(active)  # (23)
-            added, mass = _encode(features, frontier.new, encoded), frontier.mass(number)
-            encoded = added._replace(row=torch.cat([encoded.row, added.row]).take(origin))
-            states, _ = work.advance(nodes, origin, number, encoded)  # (14)
+            search.keep(frontier)
+            nodes, active = search.nodes, search.active
+            states, _ = work.advance(nodes, search.origin, search.number, search.encoded)  # (14)
             summary = work.read(nodes, states)
-            memory.keep(len(nodes))
-            passes += [(work, nodes, number)] * trace
+            passes += [(work, nodes, search.number)] * trace
 
             if self.binary_gate and self.training:  # (17)
-                factor = self.binary_gate(summary, nodes.counts)
-                states = states * nodes.each(factor[None]).T
+                states = states * nodes.each(self.binary_gate(summary, nodes.counts)[None]).T
                 summary = work.read(nodes, states)
-                memory.keep(len(nodes))
             if length < config.lengths[0]:
                 continue
             if length == config.lengths[0]:  # (3), (4), (16); a query's first row is its subject
                 first = states.index_select(0, nodes.ptr[:-1].clamp(max=len(nodes) - 1))
                 lengths = self.length_gate(first, asked, with_load=True)
             expert, score = length - config.lengths[0], summary.score  # (2)
-            if keepers is not None:  # (21); nodes kept earlier have weight 1
-                keepers = F.pad(keepers, (len(earlier), 0)).gather(
-                    1, origin.expand(len(keepers), -1)
-                )
-                shares = (nodes.each(choice.weights.T.float()) * keepers).sum(0)
-                score = score * (shares + (origin < len(earlier)))
-            scored.append(Scored(nodes, encoded, score, lengths.weights[:, expert] * active))
+            if keepers is not None:
+                score = score * _keepers_weight(search, len(frontier.kept), keepers, choice)
+            scored.append(Scored(nodes, search.encoded, score, lengths.weights[:, expert] * active))
             if self.binary_gate and not self.training and 2 * length >= len(layers):  # (18)
                 found = self.binary_gate.variation(summary, nodes.counts)
                 variation[length] = found.where(active & lengths.chosen[:, expert], torch.nan)
                 active = active & ~(variation[length] > self.binary_gate.threshold)
-            active = active & lengths.chosen[:, expert + 1 :].any(1)
-            if not maybe(active):
+            search.active = active & lengths.chosen[:, expert + 1 :].any(1)
+            if not maybe(search.active):
                 break
 
-        listed = mix(scored, features, view, min(config.most_nodes, view.graph.entities))  # (5)
-        return Outcome(*listed, features, lengths, pruning, variation, passes)
+        listed = mix(scored, search.features, view, config.most_nodes)  # (5)
+        return Outcome(*listed, search.features, lengths, pruning, variation, passes)
 
-    def subgraph(self, context: GraphContext, view: View[Graph], subject: Tensor) -> Nodes | None:
-        if context.subgraphs is None:
-            return None
-        size = max(1, round(context.subgraphs.share * view.graph.entities))
-        return personalised_pagerank(self.kernels, view, subject, size, context.subgraphs.edges)[0]
+    def start_search(
+        self, context: GraphContext, view: View[Graph], subject: Tensor, relation: Tensor
+    ) -> Search:
+        memory, features = BatchMemory(self.config, context, len(subject), self.training), None
+        if self.profiles and context.profiles:
+            given = context.profiles, context.encodings, view, subject, relation
+            features = EntityFeatures(self.profiles, self.kernels, *given)
+        return Search(self.config, self.kernels, memory, context, view, subject, features)
 
     def choose_pruners(self, work: LayerPass, summary: Summary) -> Choice:
         """(20). The context pools the nodes that the query has kept so far."""
@@ -191,27 +153,21 @@ class MoKGR(nn.Module):
         return Choice(every.bool(), every / every.shape[1], every)
 
     @torch.no_grad()
-    def prune(self, work: LayerPass, graph: Graph, crowded: Tensor) -> Tensor:
+    def prune(self, search: Search, work: LayerPass, crowded: Tensor) -> Tensor:
         """[experts, M]: the new nodes that each expert would keep. Within budget, that is all."""
         new = work.frontier.new
         judged, rows = work.frontier.where(crowded.index_select(0, new.query))
-        nodes, encoded = judged.new, _encode(work.features, judged.new)
+        nodes, encoded = judged.new, search.encode(judged.new)
         states, attention = work.advance(nodes, judged.number, judged.number, encoded)
         summary = work.read(nodes, states)
         score = summary.score
         if work.features:
             score = score + work.features.prior(nodes.query, nodes.entity, encoded)
-        candidates = Candidates(graph, nodes, states, score, attention, summary.cosine)
+        candidates = Candidates(search.view.graph, nodes, states, score, attention, summary.cosine)
         merit = torch.stack([pruner(candidates).float() for pruner in self.pruners])
         chosen = self.kernels.top(nodes, merit, self.config.budget(work.depth))
         kept_by = crowded.new_ones(len(merit), len(new) + 1)  # the last column is for padding
         return kept_by.scatter_(1, rows.expand_as(merit), chosen)
-
-
-def _encode(
-    features: EntityFeatures | None, nodes: Nodes, earlier: Encoded | None = None
-) -> Encoded:
-    return features.encode(nodes, earlier) if features else Encoded(torch.zeros_like(nodes.entity))
 
 
 def _union(frontier: Frontier, kept_by: Tensor, choice: Choice) -> tuple[Frontier, Tensor]:
@@ -219,3 +175,11 @@ def _union(frontier: Frontier, kept_by: Tensor, choice: Choice) -> tuple[Frontie
     chosen = choice.chosen.T.gather(1, frontier.new.query.expand(len(kept_by), -1))
     frontier, rows = frontier.where((kept_by[:, :-1] & chosen).any(0))
     return frontier, kept_by.gather(1, rows.expand(len(kept_by), -1))
+
+
+def _keepers_weight(search: Search, earlier: int, keepers: Tensor, choice: Choice) -> Tensor:
+    """(21): each node's sum over the experts that kept it. Nodes kept earlier have weight 1."""
+    keepers = F.pad(keepers, (earlier, 0)).gather(1, search.origin.expand(len(keepers), -1))
+    return (search.nodes.each(choice.weights.T.float()) * keepers).sum(0) + (
+        search.origin < earlier
+    )

@@ -20,6 +20,8 @@ from .memory import fixed_bytes
 if TYPE_CHECKING:
     from .model import MoKGR
 
+BATCH = {"cpu": (32, 64), "cuda": (1024, 512)}  # queries at most, without and with an edge budget
+
 
 class MokgrScorer(BatchScorer):
     def __init__(self, model: MoKGR, context: GraphContext) -> None:
@@ -28,7 +30,7 @@ class MokgrScorer(BatchScorer):
             self.context = model.with_encodings(context)
         weighed = min(graph.entities, config.edge_budget or SMALL_GRAPH)
         each = fixed_bytes(config, self.context, training=False) + weighed * 4 * config.width
-        most = 1024 if graph.ptr.is_cuda else 64 if config.edge_budget else 32
+        most = BATCH[graph.device.type][bool(config.edge_budget)]
         most = int(min(most, context.memory / each))
         self.batch_size = batch_size_for(len(context.classes), most, graph.device)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 
@@ -35,7 +36,8 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
     weights = read_tensors(artifact.path / WEIGHTS)
     model.load_state_dict({_current(name): tensor for name, tensor in weights.items()})
     subgraphs = Subgraphs.of(artifact.input("ppr")) if "ppr" in artifact.inputs else None
-    return model.to(runtime.device).bind(dataset, subgraphs, runtime.memory(config.max_memory))
+    memory = min(runtime.memory(), (config.max_memory or math.inf) * 1e9)
+    return model.to(runtime.device).bind(dataset, subgraphs, memory)
 
 
 def _current(name: str) -> str:

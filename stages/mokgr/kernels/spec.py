@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kgrctl.graph.adjacency import offsets
 from kgrctl.graph.profiles import ProfileIndex
-from kgrctl.kernels import Nodes
+from kgrctl.kernels import SPARE, Nodes
 
 Activation = Literal["identity", "relu", "tanh"]
 RELU, TANH = 1, 2  # their places among the activations
@@ -51,10 +51,13 @@ class NodeKernels:
             index.cells.take(entry) % index.kinds,
             log_counts(index.counts.take(entry)),
         )
-        starts = offsets(sizes)[:-1].clamp_(max=len(entry))
-        return F.embedding_bag(
+        # Padding is dealt to sums of its own, since a GPU adds up each sum in sequence.
+        ptr, turn = offsets(sizes).clamp_(max=len(entry)), torch.arange(SPARE, device=entry.device)
+        starts = torch.cat([ptr[:-1], ptr[-1] + (len(entry) - ptr[-1]) * turn // SPARE])
+        sums = F.embedding_bag(
             relation, weights_RX, starts, mode="sum", per_sample_weights=scaled * valid
         )
+        return sums[:-SPARE]
 
     def gru(self, update: Update, activation: Activation) -> Tensor:
         """GRU(dropout(act(aggregate @ W_h)), previous), with `torch.nn.GRUCell`'s equations."""
