@@ -11,11 +11,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .padding import Entries, ranges, spread
+
+if TYPE_CHECKING:
+    from ..kernels import Kernels
 
 
 def invert(relation: Tensor, relations: int) -> Tensor:
@@ -100,6 +104,17 @@ class Answers:
 
     def contains(self, subject: Tensor, relation: Tensor, target: Tensor) -> Tensor:
         return self._holds(self._first(subject, relation) + target)
+
+    def among(self, subject: Tensor, relation: Tensor, entity: Tensor, kernels: Kernels) -> Tensor:
+        """`contains` for a row of entities for each query. It searches only the query's answers."""
+        first = self._first(subject, relation)[:, None]
+        bounds, wanted = torch.cat([first, first + self.entities], 1).flatten(), first + entity
+        segment = torch.arange(0, len(bounds), 2, device=first.device)[:, None].expand_as(wanted)
+        found = (
+            kernels.locate(part, torch.searchsorted(part, bounds), segment, wanted)[1]
+            for part in self.parts
+        )
+        return reduce(torch.logical_or, found)
 
     def _first(self, subject: Tensor, relation: Tensor) -> Tensor:
         return relation.add(subject, alpha=2 * self.relations + 1) * self.entities

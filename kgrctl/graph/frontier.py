@@ -42,11 +42,11 @@ class Nodes:
         return cls(cells % entities, torch.searchsorted(cells, starts))
 
     def __len__(self) -> int:
-        return len(self.entity)
+        return self.entity.shape[0]
 
     @property
     def queries(self) -> int:
-        return len(self.ptr) - 1
+        return self.ptr.shape[0] - 1
 
     @cached_property
     def counts(self) -> Tensor:

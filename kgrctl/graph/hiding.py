@@ -93,17 +93,28 @@ class View(Generic[G]):
         return nodes
 
     @cached_property
+    def _at_ends(self: View[Graph]) -> tuple[Tensor, Tensor, Tensor]:
+        """For the runs of each subject and object: a cell of a flat [B, 2, R] table, or the one
+        after it; the run's visible edges; and its gap."""
+        graph, ends, kinds = self.graph, self.hidden[:, :2].flatten(), self.graph.loop + 1
+        end, run, valid = graph.runs(ends)
+        edge = ends.take(end), graph.run_relation.take(run).long(), ends.take(end ^ 1)
+        keys = pack(torch.stack(edge, 1), graph.entities, graph.relations)
+        place, exists = locate(graph.keys, keys)
+        hidden = exists & self.hides(end // 2, *edge)
+        size = graph.run_start.take(run + 1) - graph.run_start.take(run) - hidden.long()
+        return (
+            (end * kinds + edge[1]).where(valid, len(ends) * kinds),
+            size,
+            place.where(hidden, NO_GAP),
+        )
+
+    @cached_property
     def gaps(self: View[Graph]) -> Tensor:
         """[B, 2, R]: the edge that each query hides in each run of its subject and its object."""
-        graph, ends = self.graph, self.hidden[:, :2].flatten()
-        gaps = ends.new_full((len(ends) * (graph.loop + 1) + 1,), NO_GAP)
+        gaps = self.hidden.new_full((2 * len(self.hidden) * (self.graph.loop + 1) + 1,), NO_GAP)
         if not self.is_whole:
-            end, run, valid = graph.runs(ends)
-            edge = ends.take(end), graph.run_relation.take(run).long(), ends.take(end ^ 1)
-            keys = pack(torch.stack(edge, 1), graph.entities, graph.relations)
-            place, exists = locate(graph.keys, keys)
-            hidden = valid & exists & self.hides(end // 2, *edge)
-            gaps.scatter_(0, (end * (graph.loop + 1) + edge[1]).where(hidden, len(gaps) - 1), place)
+            gaps.scatter_(0, *self._at_ends[::2])
         return gaps[:-1].view(len(self.hidden), 2, -1)
 
     def runs(self: View[Graph], query: Tensor, entity: Tensor, wanted: Tensor | None) -> Runs:
@@ -119,11 +130,9 @@ class View(Generic[G]):
 
     def counts_at_ends(self: View[Graph]) -> Tensor:
         """[B, 2, R]: the visible edges of each subject and object by relation; last, their sum."""
-        ends, kinds = self.hidden[:, :2].flatten(), self.graph.loop + 1
-        runs = self.runs(torch.arange(len(ends), device=ends.device) // 2, ends, None)
-        cells = runs.owner * kinds + runs.relation
-        counts = ends.new_zeros(len(ends) * kinds).index_add_(0, cells, runs.size)
-        counts = counts.view(-1, 2, kinds)[:, :, :-1]
+        kinds, (cells, size, _) = self.graph.loop + 1, self._at_ends
+        counts = size.new_zeros(2 * len(self.hidden) * kinds + 1).scatter_(0, cells, size)
+        counts = counts[:-1].view(-1, 2, kinds)[:, :, :-1]
         return torch.cat([counts, counts.sum(2, keepdim=True)], 2)
 
 

@@ -111,3 +111,8 @@ def spread(starts: Tensor, counts: Tensor) -> Entries:
 def owners(ends: Tensor, slot: Tensor) -> Tensor:
     """The segment of each slot. Padding is dealt out, since atomics on one address are slow."""
     return torch.searchsorted(ends, slot, right=True).where(slot < ends[-1], slot % len(ends))
+
+
+def dealt(places: Tensor, size: int) -> Tensor:
+    """Places below `size` as they are, and any such place for the others. See `owners`."""
+    return places % size if places.is_cuda else places.clamp(max=size - 1)

@@ -66,11 +66,14 @@ def in_batches(
 
 
 def distinct_queries(triples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The triples' distinct queries; each triple's query, ascending; and the triples' places."""
-    stride = int(triples[:, 1].max()) + 1 if len(triples) else 1
-    keys, query = torch.unique(triples[:, 0] * stride + triples[:, 1], return_inverse=True)
+    """The triples' distinct queries; each triple's query, ascending; and the triples' places.
+
+    Queries of one relation stand together, since a model may share work among them.
+    """
+    stride = int(triples[:, 0].max()) + 1 if len(triples) else 1
+    keys, query = torch.unique(triples[:, 1] * stride + triples[:, 0], return_inverse=True)
     query, order = query.sort(stable=True)
-    return torch.stack([keys // stride, keys % stride], 1), query, order
+    return torch.stack([keys % stride, keys // stride], 1), query, order
 
 
 def asking(query: Tensor, batch: slice) -> slice:

@@ -13,7 +13,6 @@ from ..graph.frontier import Nodes
 from ..graph.hiding import View
 from .spec import CONTINUE, NO_LIMITS, WHOLE_MASS, Kernels, Limits, Messages, Walk
 
-SMALL_GRAPH = 2**17  # entities, up to which tables over all of them are the faster choice
 PAGERANK_ROUNDS = 8
 
 
@@ -40,7 +39,7 @@ class Frontier:
         guide: Messages | None = None,
     ) -> Frontier:
         """`mass` is that of the kept nodes, or None if they are just the subjects."""
-        if limits is None and view.graph.entities <= SMALL_GRAPH:
+        if limits is None and view.graph.entities <= kernels.walks_up_to:
             new = kernels.expand(view, kept, active_B)
             return cls(view, kept, new, len(kept) + new.row, None)
         mass = torch.full_like(kept.entity, WHOLE_MASS) if mass is None else mass

@@ -70,11 +70,13 @@ class Kernels:
     """The specification. It holds an E x D tensor per layer, so it suits only small work."""
 
     name = "torch"
+    # Entities, up to which `expand` and `propagate` on the graph itself are faster than `reach`.
+    walks_up_to = 2**17
 
     def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
         """The active queries' neighbours that are not yet kept, sorted by entity.
 
-        It uses a [B, N] table, as `propagate` then may. On a large graph, use `reach`.
+        It may use a [B, N] table, as `propagate` then may. See `walks_up_to`.
         """
         row, _, target = view.edges(kept)
         reached = active_B.new_zeros(kept.queries, view.graph.entities)

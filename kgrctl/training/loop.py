@@ -196,7 +196,8 @@ class _Run:
             if self.replay:
                 self.replay.forget()
             (torch.cuda if batch.is_cuda else torch.default_generator).manual_seed(seed)
-            self.task.model.zero_grad()
+            for parameter in self.optimiser.parameters:
+                parameter.grad = None
             for piece in collectives.share(batch).tensor_split(pieces):
                 loss = self.task.loss(piece) * (len(piece) / len(batch))
                 loss.backward()

@@ -68,8 +68,9 @@ class Optimiser:
             shrink = 1 - self.lr * self.config.weight_decay
             for matrix, change in zip(group, direction, strict=True):
                 matrix.mul_(shrink).sub_(change)
+        rates = {kind: self.mean_rate.to(kind) for kind in {p.dtype for p in self.parameters}}
         for mean, parameter in zip(self.mean.values(), self.parameters, strict=False):
-            mean.lerp_(parameter, self.mean_rate.to(mean.dtype))
+            mean.lerp_(parameter, rates[mean.dtype])
 
     def swap_mean(self) -> None:
         for name, parameter in zip(self.mean, self.parameters, strict=False):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from kgrctl.graph.adjacency import Graph, invert
 from kgrctl.graph.hiding import View
-from kgrctl.graph.padding import distinct
+from kgrctl.graph.padding import dealt, distinct
 from kgrctl.graph.profiles import ProfileIndex
 from kgrctl.inference.batches import batch_size_for, in_tiles
 from kgrctl.kernels import Kernels, Nodes
@@ -171,7 +171,11 @@ class EntityFeatures:
             counts = self.index.count(profile, self.counted.take(query), self.kernels)
             prior = self.kernels.pair_dots(self.asking, encoded.features, query, row)
             prior = prior + _by_count(self.weights.index_select(0, query), counts)
-        return prior.where(row >= ends, self.of_ends.index_select(0, row % ends)) if ends else prior
+        return (
+            prior.where(row >= ends, self.of_ends.index_select(0, dealt(row, ends)))
+            if ends
+            else prior
+        )
 
     def prior_of_sample(self, entity: Tensor) -> Tensor:
         """[B, S]: the same for entities that all queries share."""

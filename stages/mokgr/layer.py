@@ -57,6 +57,9 @@ class Layer(nn.Module):
 
     def messages(self, states: Tensor, keys: Tensor, relation: Tensor) -> tuple[Messages, Tensor]:
         """(12), (13), and w_rq. Attention is two small tables: by node, and by relation pair."""
+        row = None
+        if not (self.training or relation.is_cuda):  # a ranked batch has few distinct relations
+            relation, row = relation.unique(return_inverse=True)
         plain, scale, shift = self.relations(relation)
         asked = plain.index_select(0, relation)
         context = self.edge_key(plain) + self.query_key(plain).index_select(0, relation)[:, None]
@@ -66,6 +69,12 @@ class Layer(nn.Module):
             context = (
                 context + (plain.to(wide) @ (asked[:, :, None] * self.pair_key).to(wide)).float()
             )
+        if row is not None:
+            asked, context = asked.index_select(0, row), context.index_select(0, row)
+            if self.relations.rank:
+                scale, shift = (
+                    t[0] if len(t) == 1 else t.index_select(0, row) for t in (scale, shift)
+                )
         return Messages(states, keys, context, self.attention, scale, shift), asked
 
 

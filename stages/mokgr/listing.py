@@ -60,7 +60,8 @@ def mix(
     width = padding.largest(counts, min(most, entities)) + 1
     cells = [layer.nodes.cells(width, layer.nodes.place.clamp(0, width - 2)) for layer in layers]
     slot = torch.arange(queries * width + SPARE, device=view.hidden.device)
-    entity, row = torch.full_like(slot, entities), slot % (2 * queries if not view.is_whole else 1)
+    entity = torch.full_like(slot, entities)
+    row = torch.zeros_like(slot) if view.is_whole else padding.dealt(slot, 2 * queries)
     for layer, own in zip(layers, cells, strict=True):
         entity.scatter_(0, own, layer.nodes.entity)
         row.scatter_(0, own, layer.encoded.row)
@@ -72,7 +73,7 @@ def mix(
 
     scores = torch.zeros_like(slot, dtype=torch.float32)
     if features:
-        listed = slot[:-SPARE] // width, entity.flatten().clamp(max=entities - 1)
+        listed = slot[:queries].repeat_interleave(width), entity.flatten().clamp(max=entities - 1)
         prior = features.prior(*listed, layers[-1].encoded._replace(row=row.flatten()))
         scores = F.pad(prior, (0, SPARE))
     weights = torch.stack([layer.weight for layer in layers])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kgrctl.graph.adjacency import Answers, Graph, locate
 from kgrctl.graph.profiles import Classes
+from kgrctl.kernels import Kernels
 
 from .context import GraphContext
 from .listing import Outcome
@@ -29,23 +30,23 @@ def cross_entropy(
     outcome: Outcome,
     triples: Tensor,
     context: GraphContext,
-    filtered: bool,
+    kernels: Kernels,
+    known: Answers | None,
     exact: bool,
     decoys: Tensor | None,
 ) -> Tensor:
-    """The mean over the batch. If `filtered`, a query's other known answers take no part."""
+    """The mean over the batch. A query's other `known` answers take no part."""
     graph, entity = context.graph, outcome.entity
-    subject, relation, answer = triples.T[:, :, None]
-    is_answer, rival = entity == answer, entity < graph.entities
-    rival &= ~(graph.answers.contains(subject, relation, entity) if filtered else is_answer)
-    known = graph.answers if filtered else None
+    subject, relation, answer = triples.T
+    is_answer, rival = entity == answer[:, None], entity < graph.entities
+    rival &= ~(known.among(subject, relation, entity, kernels) if known else is_answer)
     if exact:
         background = outcome.background + _unlisted(context.classes, entity, rival, triples, known)
     else:
         sample, weight = _sample(graph)
         prior = outcome.features.prior_of_sample(sample) if outcome.features else 0
         taken = _listed(sample, entity)
-        taken = taken | known.contains(subject, relation, sample) if known else taken
+        taken = taken | known.among(subject, relation, sample, kernels) if known else taken
         background = prior + weight.log().masked_fill(taken, ABSENT)
     logits = [outcome.scores.masked_fill(~(rival | is_answer), ABSENT), background]
     logits += [] if decoys is None else [decoys]

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from kgrctl.errors import TooLarge
 from kgrctl.graph.padding import padded
-from kgrctl.kernels import Nodes
-from kgrctl.kernels.reaching import SMALL_GRAPH
+from kgrctl.kernels import Kernels, Nodes
 
 from .config import MokgrConfig
 from .context import GraphContext
@@ -18,9 +17,15 @@ LINK = {"cpu": 16, "cuda": 200}  # an edge that `Kernels.reach` follows; a GPU s
 
 class BatchMemory:
     def __init__(
-        self, config: MokgrConfig, context: GraphContext, queries: int, training: bool
+        self,
+        config: MokgrConfig,
+        kernels: Kernels,
+        context: GraphContext,
+        queries: int,
+        training: bool,
     ) -> None:
-        self.config, self.graph, self.training = config, context.graph, training
+        self.kernels, self.graph, self.training = kernels, context.graph, training
+        self.copies = 1 + config.binary_gate  # that gate scales a copy of the states
         self.backward = 3 if context.graph.ptr.is_cuda else 1  # a GPU writes out its factors
         self.row = 8 * config.width + 80  # two states, and indices
         if context.profiles and not context.encodings:
@@ -35,13 +40,13 @@ class BatchMemory:
     def keep(self, rows: int) -> None:
         """Rows that stay until the backward pass."""
         if self.training:
-            self.left -= rows * self.row * (1 + self.config.binary_gate)  # it scales a copy
+            self.left -= rows * self.row * self.copies
             self.need(self.backward * rows)
 
     def follow(self, nodes: Nodes, budget: int) -> None:
         """The edges that leave the nodes, if they are to be listed. A budget of 0 is all."""
         edges = nodes.queries * min(budget, len(self.graph.target))
-        if not edges and self.graph.entities > SMALL_GRAPH and not padded():
+        if not edges and self.graph.entities > self.kernels.walks_up_to and not padded():
             edges = int(_degrees(self.graph.ptr, nodes.entity).sum())
         self.need(0, edges * LINK[self.graph.device.type])
         self.left -= 8 * edges * self.training
@@ -51,7 +56,7 @@ def fixed_bytes(config: MokgrConfig, context: GraphContext, training: bool) -> i
     """What a query costs whatever it reaches: its scores, and its tables of relations."""
     graph, per_query = context.graph, config.query_rank and config.message == "affine"
     columns = len(context.classes) if context.encodings else 1
-    if graph.entities <= SMALL_GRAPH:
+    if graph.entities <= Kernels.walks_up_to:
         columns = graph.entities
     relation = 8 * config.attention_width + 16 * config.width * bool(per_query)
     return CELL * columns + relation * (graph.loop + 1) * (config.max_length if training else 2)

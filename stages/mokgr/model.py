@@ -138,7 +138,8 @@ class MoKGR(nn.Module):
     def start_search(
         self, context: GraphContext, view: View[Graph], subject: Tensor, relation: Tensor
     ) -> Search:
-        memory, features = BatchMemory(self.config, context, len(subject), self.training), None
+        memory = BatchMemory(self.config, self.kernels, context, len(subject), self.training)
+        features = None
         if self.profiles and context.profiles:
             given = context.profiles, context.encodings, view, subject, relation
             features = EntityFeatures(self.profiles, self.kernels, *given)

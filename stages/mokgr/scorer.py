@@ -9,7 +9,6 @@ from torch import Tensor
 
 from kgrctl.inference.batches import batch_size_for
 from kgrctl.kernels import View
-from kgrctl.kernels.reaching import SMALL_GRAPH
 from kgrctl.scoring import BatchScorer, Explanation, Scores, with_background
 
 from .context import GraphContext
@@ -20,7 +19,9 @@ from .memory import fixed_bytes
 if TYPE_CHECKING:
     from .model import MoKGR
 
-BATCH = {"cpu": (32, 64), "cuda": (1024, 512)}  # queries at most, without and with an edge budget
+# Queries at most: on a graph with many edges and with few, and within an edge budget.
+BATCH, FEW_EDGES = {"cpu": (32, 64), "cuda": (1024, 1024)}, 2**18
+BUDGETED_BATCH = {"cpu": 64, "cuda": 512}
 
 
 class MokgrScorer(BatchScorer):
@@ -28,9 +29,11 @@ class MokgrScorer(BatchScorer):
         self.model, config, graph = model.eval(), model.config, context.graph
         with torch.no_grad():
             self.context = model.with_encodings(context)
-        weighed = min(graph.entities, config.edge_budget or SMALL_GRAPH)
+        edges = len(graph.target) - graph.entities
+        weighed = min(graph.entities, edges, config.edge_budget or 2**17)
         each = fixed_bytes(config, self.context, training=False) + weighed * 4 * config.width
-        most = BATCH[graph.device.type][bool(config.edge_budget)]
+        most = BATCH[graph.device.type][edges <= FEW_EDGES]
+        most = BUDGETED_BATCH[graph.device.type] if config.edge_budget else most
         most = int(min(most, context.memory / each))
         self.batch_size = batch_size_for(len(context.classes), most, graph.device)
 

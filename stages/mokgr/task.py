@@ -67,9 +67,9 @@ class MokgrTask(Task):
             outcome, decoys = model(context, view, *triples.T[:2].contiguous()), None
             if outcome.features and config.decoys:
                 decoys = outcome.features.prior_of_decoys(self.others(batch))
-            loss = cross_entropy(
-                outcome, triples, context, config.filtered_loss, self.exact, decoys
-            )
+            known = context.graph.answers if config.filtered_loss else None
+            given = outcome, triples, context, model.kernels, known
+            loss = cross_entropy(*given, self.exact, decoys)
         return loss + self.balance(outcome).float()
 
     def questions(self, batch: Tensor) -> tuple[Tensor, View[Graph]]:

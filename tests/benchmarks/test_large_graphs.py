@@ -1,11 +1,17 @@
 """A query costs what it reaches. Release 0.2.0 is timed beside this version, on the same splits."""
 
 import io
+import json
 import os
 import subprocess
+import sys
 import tarfile
 import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import PIPE, Popen
 
+import polars as pl
 import pytest
 import torch
 from graphs import wikikg2_like, yago_like
@@ -19,9 +25,9 @@ pytestmark = pytest.mark.usefixtures("mirror")
 
 
 @pytest.fixture
-def release(mirror, tmp_path_factory):
+def release(mirror, request):
     """The environment in which Python runs that release."""
-    folder = tmp_path_factory.getbasetemp() / "release"
+    folder = request.config.cache.mkdir("release") / RELEASE  # its compiled kernels are kept
     if not folder.exists():
         unpack(folder)
     return os.environ | {"PYTHONPATH": str(folder), "KGRCTL_HOME": "release"}
@@ -33,8 +39,7 @@ def unpack(folder):
         pytest.skip(f"needs commit {RELEASE}")
     with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as archive:
         archive.extractall(folder, filter="data")
-    stages = (folder / "stages").rename(folder / "kgrctl_stages")
-    (folder / "datasets.toml").rename(stages / "prep" / "datasets.toml")
+    (folder / "stages").rename(folder / "kgrctl_stages")
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
     lines = []
     for group, entries in project["entry-points"].items():
@@ -64,22 +69,46 @@ def run_through(workspace, folder, minutes, sample, env=None):
     }
 
 
+def in_turns(*commands, rounds=11):
+    """Each process's figures for each round of `steps.py`, less a first that warms it up."""
+    script, pipes = Path(__file__).with_name("peers") / "steps.py", {"stdin": PIPE, "stdout": PIPE}
+    with ExitStack() as stack:
+        processes = [
+            stack.enter_context(Popen([sys.executable, script, *words], env=env, **pipes))
+            for words, env in commands
+        ]
+
+        def turn(process):
+            os.write(process.stdin.fileno(), b"\n")
+            return json.loads(process.stdout.readline())
+
+        return [list(map(turn, processes)) for _ in range(1 + rounds)][1:]
+
+
+def medians(rows):
+    return pl.DataFrame(rows).median().row(0, named=True)
+
+
 @pytest.mark.parametrize("data", ["family", "wn18rr", "fb15k237", "nell23k", "umls"])
-def test_steps_and_unreachable_entities(benchmark, record, measure, release, data):
-    arguments = "steps.py", data, {"fb15k237": 3, "umls": 40}.get(data, 10), "0"
-    ours = benchmark.pedantic(measure, (*arguments, MILLION), rounds=1)
-    theirs = measure(*arguments, env=release)
-    record(ours=ours["0"], **{"over 0.2.0": ratios(ours["0"], theirs["0"])})
-    record(**{"time with a million more": ratios(ours["0"], ours[MILLION])})
-    assert ours[MILLION]["ranked"] > 0
+def test_steps_and_unreachable_entities(benchmark, record, release, data):
+    words = data, {"fb15k237": "1", "wn18rr": "3", "umls": "12"}.get(data, "6"), "0"
+    both = ([*words, MILLION], None), (words, release)
+    rounds = benchmark.pedantic(in_turns, both, rounds=1)
+    figures = {
+        "ours": medians(ours["0"] for ours, _ in rounds),
+        "over 0.2.0": medians(ratios(ours["0"], theirs["0"]) for ours, theirs in rounds),
+        "time with a million more": medians(ratios(x["0"], x[MILLION]) for x, _ in rounds),
+    }
+    record(**figures)
+    assert figures["ours"]["ranked"] > 0
 
 
-def test_unreachable_entities_in_the_release(benchmark, record, measure, release):
-    theirs = benchmark.pedantic(
-        measure, ("steps.py", "wn18rr", 2, "0", MILLION), {"env": release}, rounds=1
-    )
-    record(**{"time with a million more": ratios(theirs["0"], theirs[MILLION])})
-    assert theirs[MILLION]["ranked"] > 0
+def test_unreachable_entities_in_the_release(benchmark, record, release):
+    command = ["wn18rr", "1", "0", MILLION], release
+    rounds = benchmark.pedantic(in_turns, [command], {"rounds": 3}, rounds=1)
+    slower = medians(ratios(x["0"], x[MILLION]) for (x,) in rounds)
+    record(**{"time with a million more": slower})
+    assert slower["ranked"] > 0
 
 
 def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, release, tmp_path):
@@ -93,7 +122,7 @@ def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, releas
     ours = benchmark.pedantic(run_through, (tmp_path / "ours", folder, 5, 5000), rounds=1)
     ask = "predict --data graph --head gene:7157 --relation involved_in"
     ours["first answer"] = measured(Cli(tmp_path / "ours"), ask)[1]["seconds"]
-    theirs = run_through(tmp_path / "theirs", folder, 5, 5000, release)
+    theirs = run_through(tmp_path / "theirs", folder, 1.5, 1000, release)
     theirs["first answer"] = measured(Cli(tmp_path / "theirs"), ask, env=release)[1]["seconds"]
     record(ours=ours, release=theirs, ratios=ratios(ours, theirs))
     huge = run_through(tmp_path / "huge", wikikg2_like(tmp_path / "wiki"), 2, 200)
@@ -102,7 +131,7 @@ def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, releas
 
 
 def test_a_quarter_of_yago(benchmark, record, release, tmp_path):
-    given = SHARED / "folders" / "yago3-10-quarter", 2, 5000
+    given = SHARED / "folders" / "yago3-10-quarter", 1, 2000
     ours = benchmark.pedantic(run_through, (tmp_path / "ours", *given), rounds=1)
     theirs = run_through(tmp_path / "theirs", *given, release)
     record(ours=ours, release=theirs, ratios=ratios(ours, theirs))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -15,18 +17,20 @@ from ..fused import FusedKernels, blank_gradients, summed_gradients
 from ..spec import Aggregation, Messages, Reached, Walk
 from . import dots, edges, reach, search, top
 from .launch import Arguments, threads
+from .marks import borrowed
 
 
 class NumbaKernels(FusedKernels):
-    name = "numba"
+    name, walks_up_to = "numba", 2**31
 
     def expand(self, view: View, kept: Nodes, active_B: Tensor) -> Nodes:
-        words = -(-view.graph.entities // 64)
-        bits = torch.zeros(kept.queries, words, dtype=torch.int64)
+        """Each query has a bit for each entity, and one more for each word of those."""
+        groups = -(-view.graph.entities // 64**2)
         counts = torch.zeros(kept.queries, dtype=torch.int64)
-        edges.mark(*_leaving(view, kept), active_B.contiguous(), bits, words, counts)
-        new = Nodes(torch.empty(int(counts.sum()), dtype=torch.int64), offsets(counts))
-        edges.list_marked(new.queries, new.ptr, new.entity, bits, words)
+        with borrowed(kept.queries * groups * 65, torch.int64, 0) as bits:
+            edges.mark(*_leaving(view, kept), active_B.contiguous(), bits, groups, counts)
+            new = Nodes(torch.empty(int(counts.sum()), dtype=torch.int64), offsets(counts))
+            edges.list_marked(new.queries, new.ptr, new.entity, bits, groups)
         return new
 
     def reach(self, view: View[Graph], kept: Nodes, active_B: Tensor, walk: Walk) -> Reached:
@@ -39,7 +43,8 @@ class NumbaKernels(FusedKernels):
         strongest, count = torch.empty(len(targets)), torch.empty(len(targets))
         ties = torch.zeros_like(out) if how == "max" else out
         outputs = out, strongest, count, ties
-        edges.send(*_between(view, sources, targets, sent), how == "max", *outputs)
+        with _between(view, sources, targets, sent) as given:
+            edges.send(*given, how == "max", *outputs)
         return out, strongest, ties if how == "max" else count[:, None]
 
     def send_back(
@@ -53,7 +58,8 @@ class NumbaKernels(FusedKernels):
     ) -> Messages:
         found = blank_gradients(sent, threads())
         maxima = (False, grad) if peak is None else (True, peak)
-        edges.send_back(*_between(view, sources, targets, sent), *maxima, grad, *found)
+        with _between(view, sources, targets, sent) as given:
+            edges.send_back(*given, *maxima, grad, *found)
         return summed_gradients(sent, found)
 
     def dots_pass(self, *tensors: Tensor, backward: bool) -> None:
@@ -82,11 +88,12 @@ def _leaving(view: View, nodes: Nodes) -> Arguments:
     return *adjacency, view.hidden, nodes.queries, nodes.ptr, nodes.entity
 
 
-def _between(view: View, sources: Nodes, targets: Nodes, sent: Messages) -> Arguments:
-    slots = torch.full((threads(), view.graph.entities), -1, dtype=torch.int32)
-    sent = sent._replace(attention=sent.attention[None])
-    tables = *sent, (view.graph.loop + 1) * sent.per_query, slots, slots.shape[1]
-    return *_leaving(view, sources), targets.ptr, targets.entity, *tables
+@contextmanager
+def _between(view: View, sources: Nodes, targets: Nodes, sent: Messages) -> Iterator[Arguments]:
+    sent, entities = sent._replace(attention=sent.attention[None]), view.graph.entities
+    with borrowed(threads() * entities, torch.int32, -1) as slots:
+        tables = *sent, (view.graph.loop + 1) * sent.per_query, slots, entities
+        yield *_leaving(view, sources), targets.ptr, targets.entity, *tables
 
 
 def keep_freed_memory() -> None:

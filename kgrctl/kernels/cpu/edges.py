@@ -21,42 +21,49 @@ def _hides(hidden: Any, q: int, loop: int, x: int, relation: int, y: int) -> boo
 @kernel
 def mark(args: Any, part: int, parts: int) -> None:
     """Set each active query's bit for every new neighbour, and count the bits."""
-    first, relation, target, loop, hidden, queries, ptr, entity, active, bits, words, count = args[
+    first, relation, target, loop, hidden, queries, ptr, entity, active, bits, groups, count = args[
         0
     ]
     for q in range(queries):
         if not (active[q] and owns(ptr, queries, q, part, parts)):
             continue
+        used, words, found = 65 * groups * q, 65 * groups * q + groups, 0
+        for row in range(ptr[q], ptr[q + 1]):
+            bits[words + (entity[row] >> 6)] |= 1 << (entity[row] & 63)
         for row in range(ptr[q], ptr[q + 1]):
             x = entity[row]
             guarded = (x == hidden[4 * q]) | (x == hidden[4 * q + 1])
             for edge in range(first[x], first[x + 1]):
                 y = target[edge]
                 if not (guarded and _hides(hidden, q, loop, x, relation[edge], y)):
-                    bits[q * words + (y >> 6)] |= 1 << (y & 63)
+                    word = bits[words + (y >> 6)]
+                    if not word:
+                        bits[used + (y >> 12)] |= 1 << (y >> 6 & 63)
+                    bits[words + (y >> 6)] = word | 1 << (y & 63)
+                    found += ~word >> (y & 63) & 1
         for row in range(ptr[q], ptr[q + 1]):
-            bits[q * words + (entity[row] >> 6)] &= ~(1 << (entity[row] & 63))
-        found = 0
-        for w in range(words):
-            word = bits[q * words + w]
-            while word:
-                word &= word - 1
-                found += 1
+            x = entity[row]
+            bits[words + (x >> 6)] &= ~(1 << (x & 63))
+            bits[used + (x >> 12)] |= 1 << (x >> 6 & 63)
         count[q] = found
 
 
 @kernel
 def list_marked(args: Any, part: int, parts: int) -> None:
-    queries, ptr, entity, bits, words = args[0]
+    """It clears the bits as it goes."""
+    queries, ptr, entity, bits, groups = args[0]
     for q in range(queries):
-        if owns(ptr, queries, q, part, parts):
-            row = ptr[q]
-            for w in range(words):
-                word = bits[q * words + w]
+        if not owns(ptr, queries, q, part, parts):
+            continue
+        used, row = 65 * groups * q, ptr[q]
+        for group in range(groups):
+            words, bits[used + group] = bits[used + group], 0
+            while words:
+                w, words = 64 * group + trailing_zeros(words), words & words - 1
+                word, bits[used + groups + w] = bits[used + groups + w], 0
                 while word:
                     entity[row] = 64 * w + trailing_zeros(word)
-                    word &= word - 1
-                    row += 1
+                    word, row = word & word - 1, row + 1
 
 
 @kernel

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
+from array import array
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numba
-import numpy as np
 import torch
 from llvmlite import ir
 from numba import types
@@ -56,20 +56,20 @@ def kernel(body: Callable[[Any, int, int], None]) -> Callable[..., None]:
             return _launcher(), _cached(numba.cfunc, signature, body, error_model="numpy")
 
     def run(*args: Tensor | int) -> None:
-        packed = np.array([a.data_ptr() if isinstance(a, Tensor) else a for a in args], np.int64)
+        packed = array("q", [a if isinstance(a, int) else a.data_ptr() for a in args])
+        kinds = tuple([None if isinstance(a, int) else _kind(a) for a in args])
         with _ONE_AT_A_TIME:
-            launcher, function = compiled(tuple(map(_kind, args)))
-            launcher(function.address, packed.ctypes.data, threads())
+            launcher, function = compiled(kinds)
+            launcher(function.address, packed.buffer_info()[0], threads())
 
     return run
 
 
-def _kind(arg: Tensor | int) -> Any:
-    if not isinstance(arg, Tensor):
-        return None
+def _kind(arg: Tensor) -> Any:
     if not arg.is_contiguous():
         raise ValueError("kernels take contiguous tensors")
-    return arg.shape[-1] if arg.dtype == torch.float32 and arg.dim() > 1 else arg.dtype
+    kind = arg.dtype
+    return arg.shape[-1] if kind is torch.float32 and arg.ndim > 1 else kind
 
 
 def _numba_type(kind: Any) -> Any:

@@ -1,7 +1,7 @@
 """Time the default MoKGR's training steps and its ranking, with and without unreachable entities.
 
-Usage: python steps.py DATA STEPS EXTRA... It runs on this version and on release 0.2.0. Each figure
-is from the fastest of several rounds, which take the graphs in turn.
+Usage: python steps.py DATA STEPS EXTRA... It runs on this version and on release 0.2.0. It times a
+round for each line of input, so two processes can take turns on a machine whose speed drifts.
 """
 
 import json
@@ -21,8 +21,6 @@ from kgrctl.training.loop import _Run
 from kgrctl_stages.mokgr import stage
 from kgrctl_stages.mokgr.task import MokgrTask
 
-ROUNDS = 5
-
 
 def seconds(work):
     start = time.perf_counter()
@@ -36,6 +34,8 @@ def timer(config, dataset, runtime, steps):
     """A function that trains on the same batches from the same weights, then ranks."""
     torch.manual_seed(0)
     task = MokgrTask(config, dataset, runtime)
+    for gate in task.model.pruning_gates:  # chance must not decide which experts do the work
+        gate.experts.weight.data.zero_()
     run = _Run(Job(config, {}, Path(), Path(), runtime), dataset, task)
     start, valid = run.snapshot(), dataset.shuffled_valid()[: 2 * steps * config.batch_size]
     queries, known = len(valid[:, :2].unique(dim=0)), dataset.known_answers
@@ -53,12 +53,15 @@ def timer(config, dataset, runtime, steps):
 def main(data, steps, *extras):
     runtime, prepared = Runtime.choose(), kgrctl.run("prep", source=data).artifact
     config = stage.config.of(stage.preset({}, prepared.results, runtime.device.type))
+    config = replace(config, top_lengths=config.max_length)  # every query runs every layer
     dataset = Dataset.load(prepared, runtime.device)
     graphs = {x: replace(dataset, entities=dataset.entities + int(x)) for x in extras}
     timers = {x: timer(config, graph, runtime, int(steps)) for x, graph in graphs.items()}
-    rounds = [{x: rates() for x, rates in timers.items()} for _ in range(ROUNDS)]
-    return {x: {k: max(one[x][k] for one in rounds) for k in rounds[0][x]} for x in extras}
+    for _ in sys.stdin:
+        if watch := sys.modules.get("kgrctl.kernels.contention"):
+            watch.share_cores.last = None  # the other process's turn is over, and is no load
+        print(json.dumps({x: rates() for x, rates in timers.items()}), flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+    main(*sys.argv[1:])

@@ -13,7 +13,8 @@ import kgrctl
 from kgrctl.inference import scores
 from kgrctl.inference.counting import AnswerCounts, Backed
 from kgrctl.inference.engine import Engine
-from kgrctl.kernels import reaching
+from kgrctl.kernels import Kernels
+from kgrctl.kernels.cpu import NumbaKernels
 from kgrctl.ranking import rank
 from kgrctl.runtime import Runtime
 from kgrctl_stages.mokgr import MokgrConfig, loss
@@ -32,7 +33,8 @@ def task_on(dataset, **options):
 
 
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(reaching, "SMALL_GRAPH", 0)
+    for kind in (Kernels, NumbaKernels):
+        monkeypatch.setattr(kind, "walks_up_to", 0)
     monkeypatch.setitem(scores.FEW_ENTITIES, "cpu", 0)
 
 
