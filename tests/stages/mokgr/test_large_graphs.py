@@ -106,6 +106,7 @@ def test_no_query_or_step_makes_a_tensor_as_large_as_the_graph(options):
     dataset = replace(small, entities=400_000)
     task, valid = task_on(dataset, **options), dataset.directed(dataset.valid)[:4]
     known, counts = dataset.fitting_answers, AnswerCounts(dataset)
+    task.loss(torch.arange(8))  # the kernels' blank tables are made once, like the indexes
     with Largest() as largest:
         gradients(task, torch.arange(4))
         scorer = Backed(task.scorer(), counts, 0.5)
