@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -41,6 +43,9 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    # Searching torch's many lasting objects for garbage would add a second to every command.
+    gc.set_threshold(10_000, 50, 100)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     logger.remove()

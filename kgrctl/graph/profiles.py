@@ -102,17 +102,26 @@ class ProfileIndex(Classes):
     def add_by_count(
         self, table_BU: Tensor, relation: Tensor, term: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """Add `term(query, count)` to each profile that has its query's relation, in place."""
+        """Add `term(query, count)` to each profile that has its query's relation, in place.
+
+        Queries of one relation must have the same terms.
+        """
         if table_BU.is_cuda or table_BU.requires_grad or len(self) < MANY_PROFILES:
             first = self.column_ptr.take(relation)
             query, entry, valid = spread(first, self.column_ptr.take(relation + 1) - first)
             cells = query * len(self) + self.column_profile.take(entry)
             terms = term(query, self.column_counts.take(entry)) * valid
             return table_BU.view(-1).index_add_(0, cells, terms).view_as(table_BU)
-        ends = self.column_ptr[torch.stack([relation, relation + 1], 1)].tolist()
-        for query, (start, end) in zip(torch.arange(len(relation)), ends, strict=True):
-            terms = term(query[None], self.column_counts[start:end])
-            table_BU[query].index_add_(0, self.column_profile[start:end], terms)
+        kinds, sizes = relation.unique_consecutive(return_counts=True)
+        ends = self.column_ptr[torch.stack([kinds, kinds + 1], 1)].tolist()
+        for query, (start, end) in zip(
+            torch.arange(len(relation)).split(sizes.tolist()), ends, strict=True
+        ):
+            terms = term(query[:1], self.column_counts[start:end])
+            column = table_BU.new_zeros(len(self)).index_add_(
+                0, self.column_profile[start:end], terms
+            )
+            table_BU[int(query[0]) : int(query[-1]) + 1] += column
         return table_BU
 
 

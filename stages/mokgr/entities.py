@@ -198,7 +198,7 @@ class EntityFeatures:
         if self.encoder.training:
             table = self.asking @ features.T
         else:
-            size = batch_size_for(len(features), 256 if features.is_cuda else 16, features.device)
+            size = batch_size_for(len(features), 256 if features.is_cuda else 32, features.device)
             (table,) = in_tiles(lambda tile: (tile @ features.T,), self.asking, size=size)
 
         def term(query: Tensor, counts: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def depth(data: Counts, device: str) -> int:
     usual = (
         int(hops) for hops, share in shares.items() if share >= LIMITS["answers_at_a_distance"]
     )
-    least, most = LIMITS["large_depth" if large(data) else "depth"]
+    least, most = LIMITS["depth"]
     return min(max(max(usual, default=3) + beyond, least), most) + (device == "cuda")
 
 
