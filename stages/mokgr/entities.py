@@ -1,8 +1,4 @@
-"""The entity encoder: features and a prior score, from each entity's profile.
-
-A query that hides edges, as in training, has two more profiles: its subject's and its answer's,
-less those edges. They are the first rows of any table of features.
-"""
+"""The entity encoder: features and a prior score, from each entity's profile."""
 
 from __future__ import annotations
 
@@ -14,12 +10,13 @@ from torch import Tensor, nn
 
 from kgrctl.graph.adjacency import Graph, invert
 from kgrctl.graph.hiding import View
-from kgrctl.graph.padding import dealt, distinct
+from kgrctl.graph.padding import distinct
 from kgrctl.graph.profiles import ProfileIndex
 from kgrctl.inference.batches import batch_size_for, in_tiles
 from kgrctl.kernels import Kernels, Nodes
 
 from .config import MokgrConfig
+from .features import Encoded, Features
 from .gates import mlp
 from .kernels.spec import NodeKernels, log_counts
 
@@ -81,14 +78,7 @@ class Encodings(NamedTuple):
     tables: list[Tensor]  # the features projected for each layer, unless they are too many
 
 
-class Encoded(NamedTuple):
-    """A row of features for each of some nodes."""
-
-    row: Tensor
-    features: Tensor | None = None  # or None, if they are among the `Encodings`
-
-
-class EntityFeatures:
+class EntityFeatures(Features):
     """The entities as one batch sees them.
 
     Without `Encodings`, it encodes only the profiles that the batch reaches, as it reaches them.
@@ -97,6 +87,7 @@ class EntityFeatures:
     def __init__(
         self,
         encoder: EntityEncoder,
+        projections: list[nn.Linear],
         kernels: Kernels,
         index: ProfileIndex,
         encodings: Encodings | None,
@@ -105,7 +96,7 @@ class EntityFeatures:
         relation: Tensor,
     ) -> None:
         self.encoder, self.kernels, self.index, self.encodings = encoder, kernels, index, encodings
-        self.view, self.counted = view, encoder.counted(relation)
+        self.view, self.counted, self.projections = view, encoder.counted(relation), projections
         self.weights = encoder.own.index_select(0, relation)
         self._tables: dict[int, Tensor] = {}
         if view.is_whole:
@@ -124,7 +115,6 @@ class EntityFeatures:
         self.background = self._prior_of_all(encodings.features) if encodings else None
 
     def encode(self, nodes: Nodes, earlier: Encoded | None = None) -> Encoded:
-        """The nodes' rows. Any new features follow the earlier ones, whose rows stay valid."""
         row, features = self.index.of_entity.take(nodes.entity), None
         if not self.encodings:
             features = (
@@ -137,13 +127,10 @@ class EntityFeatures:
             )
         elif len(self.ends):
             row = row + len(self.ends)
-        for end in (1, 0) if len(self.ends) else ():
-            own = nodes.entity == self.view.hidden[:, end].take(nodes.query)
-            row = torch.where(own, 2 * nodes.query + end, row)
-        return Encoded(row, features)
+        return Encoded(self.rows_with_ends(nodes, row), features)
 
-    def table(self, depth: int, project: nn.Linear, encoded: Encoded) -> tuple[Tensor, Tensor]:
-        """The nodes' features, projected for a layer: a table, and each node's row in it."""
+    def table(self, depth: int, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        project = self.projections[depth - 1]
         if encoded.features is not None:
             return project(encoded.features), encoded.row
         assert self.encodings
@@ -160,7 +147,6 @@ class EntityFeatures:
         return self._tables.get(depth, tables[depth - 1]), encoded.row
 
     def prior(self, query: Tensor, entity: Tensor, encoded: Encoded) -> Tensor:
-        """Each entity's score for its query, before any message."""
         row, ends = encoded.row, len(self.ends)
         if self.background is not None:
             cells = (row - ends).clamp_(min=0).add_(query, alpha=len(self.index))
@@ -171,11 +157,7 @@ class EntityFeatures:
             counts = self.index.count(profile, self.counted.take(query), self.kernels)
             prior = self.kernels.pair_dots(self.asking, encoded.features, query, row)
             prior = prior + _by_count(self.weights.index_select(0, query), counts)
-        return (
-            prior.where(row >= ends, self.of_ends.index_select(0, dealt(row, ends)))
-            if ends
-            else prior
-        )
+        return self.prior_with_ends(prior, row)
 
     def prior_of_sample(self, entity: Tensor) -> Tensor:
         """[B, S]: the same for entities that all queries share."""

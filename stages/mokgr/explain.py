@@ -60,14 +60,16 @@ class Flows:
 
     def strongest(self, row: int) -> list[int]:
         start = self.ptr[row]
-        return (start + np.argsort(-self.reach[start : self.ptr[row + 1]])[:BRANCHES]).tolist()
+        edges = start + np.argsort(-self.reach[start : self.ptr[row + 1]])[:BRANCHES]
+        return edges[self.reach[edges] > 0].tolist()
 
 
 def explain(outcome: Outcome, config: MokgrConfig, answers: list[int], count: int) -> Explanation:
     """`outcome` traces a single query."""
     layers: list[Flows] = []
     for work, nodes, number in outcome.passes:
-        layers.append(Flows.of(work, nodes, number, layers[-1].best if layers else np.ones(1)))
+        before = layers[-1].best if layers else np.eye(1, len(work.sources))[0]  # the subject alone
+        layers.append(Flows.of(work, nodes, number, before))
     entity, loop = nodes.entity.tolist(), work.frontier.edges.graph.loop
     gates = zip(config.lengths, outcome.lengths.weights[0].tolist(), strict=True)
     ran = {length: weight for length, weight in gates if weight and length <= len(layers)}

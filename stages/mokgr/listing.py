@@ -12,7 +12,7 @@ from torch import Tensor
 from kgrctl.graph import padding
 from kgrctl.kernels import SPARE, Nodes, View
 
-from .entities import Encoded, EntityFeatures
+from .features import Encoded, Features
 from .gates import Choice
 from .layer import LayerPass
 
@@ -21,7 +21,7 @@ from .layer import LayerPass
 class Outcome:
     entity: Tensor  # [B, W]: see `mix`
     scores: Tensor  # [B, W]
-    features: EntityFeatures | None
+    features: Features | None
     lengths: Choice
     pruning: dict[int, Tensor]  # by layer: expert weights [B, experts], 0 where none was needed
     variation: dict[int, Tensor]  # by layer: what (18) tested, NaN where it did not apply
@@ -48,7 +48,7 @@ class Scored(NamedTuple):
 
 
 def mix(
-    layers: list[Scored], features: EntityFeatures | None, view: View, most: int
+    layers: list[Scored], features: Features | None, view: View, most: int
 ) -> tuple[Tensor, Tensor]:
     """(5): the reached entities [B, W], padded with N, and their priors plus weighted scores.
 

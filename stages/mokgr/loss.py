@@ -11,6 +11,7 @@ from kgrctl.graph.profiles import Classes
 from kgrctl.kernels import Kernels
 
 from .context import GraphContext
+from .entities import EntityFeatures
 from .listing import Outcome
 
 # The background is exact while a query has at most so many profiles and known answers together.
@@ -32,8 +33,8 @@ def cross_entropy(
     context: GraphContext,
     kernels: Kernels,
     known: Answers | None,
-    exact: bool,
-    decoys: Tensor | None,
+    exact: bool = True,
+    decoys: Tensor | None = None,
 ) -> Tensor:
     """The mean over the batch. A query's other `known` answers take no part."""
     graph, entity = context.graph, outcome.entity
@@ -44,7 +45,8 @@ def cross_entropy(
         background = outcome.background + _unlisted(context.classes, entity, rival, triples, known)
     else:
         sample, weight = _sample(graph)
-        prior = outcome.features.prior_of_sample(sample) if outcome.features else 0
+        features = outcome.features
+        prior = features.prior_of_sample(sample) if isinstance(features, EntityFeatures) else 0
         taken = _listed(sample, entity)
         taken = taken | known.among(subject, relation, sample, kernels) if known else taken
         background = prior + weight.log().masked_fill(taken, ABSENT)

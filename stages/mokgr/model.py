@@ -1,62 +1,38 @@
-"""MoKGR (Du et al., 2025), Algorithm 1. Numbers in brackets are the paper's equations.
-
-A query starts from its subject. Each layer reaches the kept nodes' neighbours, lets the pruning
-experts choose which of them to keep, and passes messages to all that are kept. The length experts
-decide which layers' scores count. No parameter belongs to an entity. The two encoders are in
-`relations` and `entities`.
-"""
+"""MoKGR with learnt vectors, for relations that it knows by name."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import replace
-from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
 from kgrctl.graph.adjacency import Graph
-from kgrctl.graph.padding import maybe
-from kgrctl.kernels import Kernels, View
-from kgrctl.kernels.reaching import Frontier
+from kgrctl.kernels import Kernels, Nodes, View
 from kgrctl.scoring import Card
-from kgrctl.stage import plugin
 
 from .config import MokgrConfig
 from .context import GraphContext, Subgraphs
 from .entities import Encodings, EntityEncoder, EntityFeatures
-from .gates import BinaryGate, Choice, NoisyTopK
-from .kernels import Summary, beside
-from .layer import GruCell, Layer, LayerPass
-from .listing import Outcome, Scored, mix
-from .memory import BatchMemory
-from .pruners import Candidates
+from .propagation import Beginning, Propagation
+from .relations import NamedLayer
 from .scorer import MokgrScorer
-from .search import Search
 
 MOST_PROJECTED = 2**17  # profiles, up to which ranking projects all for every layer in advance
 # The weights that have a row for each directed relation, and one for the self-loop.
 BY_RELATION = re.compile(r"start\.weight|layers\.\d+\.relations\..*|profiles\.(first|relation|own)")
 
 
-class MoKGR(nn.Module):
+class MoKGR(Propagation):
     def __init__(self, config: MokgrConfig, card: Card, kernels: Kernels) -> None:
-        super().__init__()
-        self.config, self.card = config, card
-        self.kernels, self.node_kernels = kernels, beside(kernels)
-        kinds, width, depth = 2 * len(card.relations) + 1, config.width, config.max_length
-        gate = partial(NoisyTopK, width, noise=config.noise)
-        self.layers = nn.ModuleList(Layer(config, kinds) for _ in range(depth))
-        self.cell = GruCell(width) if config.update == "gru" else None
-        self.start = nn.Embedding(kinds, width) if config.message == "affine" else None
+        kinds = 2 * len(card.relations) + 1
+        layers = [NamedLayer(config, kinds) for _ in range(config.max_length)]
+        super().__init__(config, layers, kernels)
+        self.card, self.projections = card, [layer.describe for layer in layers if config.profiles]
+        self.start = nn.Embedding(kinds, config.width) if config.message == "affine" else None
         self.profiles = EntityEncoder(config, kinds, self.node_kernels) if config.profiles else None
-        self.length_gate = gate(len(config.lengths), config.top_lengths, config.length_temperature)
-        pruners = len(config.pruner_names), config.top_pruners, config.pruning_temperature
-        self.pruning_gates = nn.ModuleList(gate(*pruners) for _ in range(depth))
-        self.pruners = [plugin("kgrctl.pruners", name) for name in config.pruner_names]
-        self.binary_gate = BinaryGate(width, config.stop_threshold) if config.binary_gate else None
 
     def bind(
         self, dataset: Dataset, subgraphs: Subgraphs | None = None, memory: float = torch.inf
@@ -78,109 +54,16 @@ class MoKGR(nn.Module):
             return context
         features = self.profiles.encode_all(context.profiles)
         few = self.training or len(features) <= MOST_PROJECTED
-        tables = [layer.describe(features) for layer in self.layers if few]  # type: ignore[operator]
+        tables = [project(features) for project in self.projections if few]
         return replace(context, encodings=Encodings(features, tables))
 
-    def forward(
-        self,
-        context: GraphContext,
-        view: View[Graph],
-        subject: Tensor,
-        relation: Tensor,
-        trace: bool = False,
-    ) -> Outcome:
-        config, layers = self.config, list[Layer](self.layers)  # type: ignore[arg-type]
-        search = self.start_search(context, view, subject, relation)
-        states = layers[0].key.new_zeros(len(subject), config.width)
-        states = self.start(relation) if self.start else states
-        readers = layers[0].key, layers[0].score, states
-        summary = self.node_kernels.summarise(search.nodes, states, *readers)
-        scored, pruning, variation, passes = [], {}, {}, []
-
-        for length, layer in enumerate(layers, 1):
-            sent, asked = layer.messages(states, summary.keys, relation)  # (12), (13)
-            frontier, keepers = search.look_ahead(length, sent), None
-            parts = length, layer, layers[length % len(layers)], self.cell, search.features
-            work = LayerPass(self.kernels, self.node_kernels, *parts, frontier, sent, asked)
-            if maybe(crowded := frontier.new.counts > config.budget(length)):  # (24)
-                choice = self.choose_pruners(work, summary)
-                frontier, keepers = _union(frontier, self.prune(search, work, crowded), choice)
-                pruning[length] = choice.weights * crowded[:, None]
-            search.keep(frontier)
-            nodes, active = search.nodes, search.active
-            states, _ = work.advance(nodes, search.origin, search.number, search.encoded)  # (14)
-            summary = work.read(nodes, states)
-            passes += [(work, nodes, search.number)] * trace
-
-            if self.binary_gate and self.training:  # (17)
-                states = states * nodes.each(self.binary_gate(summary, nodes.counts)[None]).T
-                summary = work.read(nodes, states)
-            if length < config.lengths[0]:
-                continue
-            if length == config.lengths[0]:  # (3), (4), (16); a query's first row is its subject
-                first = states.index_select(0, nodes.ptr[:-1].clamp(max=len(nodes) - 1))
-                lengths = self.length_gate(first, asked, with_load=True)
-            expert, score = length - config.lengths[0], summary.score  # (2)
-            if keepers is not None:
-                score = score * _keepers_weight(search, len(frontier.kept), keepers, choice)
-            scored.append(Scored(nodes, search.encoded, score, lengths.weights[:, expert] * active))
-            if self.binary_gate and not self.training and 2 * length >= len(layers):  # (18)
-                found = self.binary_gate.variation(summary, nodes.counts)
-                variation[length] = found.where(active & lengths.chosen[:, expert], torch.nan)
-                active = active & ~(variation[length] > self.binary_gate.threshold)
-            search.active = active & lengths.chosen[:, expert + 1 :].any(1)
-            if not maybe(search.active):
-                break
-
-        listed = mix(scored, search.features, view, config.most_nodes)  # (5)
-        return Outcome(*listed, search.features, lengths, pruning, variation, passes)
-
-    def start_search(
+    def begin(
         self, context: GraphContext, view: View[Graph], subject: Tensor, relation: Tensor
-    ) -> Search:
-        memory = BatchMemory(self.config, self.kernels, context, len(subject), self.training)
+    ) -> Beginning:
         features = None
         if self.profiles and context.profiles:
             given = context.profiles, context.encodings, view, subject, relation
-            features = EntityFeatures(self.profiles, self.kernels, *given)
-        return Search(self.config, self.kernels, memory, context, view, subject, features)
-
-    def choose_pruners(self, work: LayerPass, summary: Summary) -> Choice:
-        """(20). The context pools the nodes that the query has kept so far."""
-        pooled = summary.total / work.sources.counts.clamp(min=1)[:, None]
-        if self.config.pruner_weights == "gated":
-            return self.pruning_gates[work.depth - 1](pooled, work.asked)
-        every = pooled.new_ones(len(pooled), len(self.config.pruner_names), dtype=torch.float64)
-        return Choice(every.bool(), every / every.shape[1], every)
-
-    @torch.no_grad()
-    def prune(self, search: Search, work: LayerPass, crowded: Tensor) -> Tensor:
-        """[experts, M]: the new nodes that each expert would keep. Within budget, that is all."""
-        new = work.frontier.new
-        judged, rows = work.frontier.where(crowded.index_select(0, new.query))
-        nodes, encoded = judged.new, search.encode(judged.new)
-        states, attention = work.advance(nodes, judged.number, judged.number, encoded)
-        summary = work.read(nodes, states)
-        score = summary.score
-        if work.features:
-            score = score + work.features.prior(nodes.query, nodes.entity, encoded)
-        candidates = Candidates(search.view.graph, nodes, states, score, attention, summary.cosine)
-        merit = torch.stack([pruner(candidates).float() for pruner in self.pruners])
-        chosen = self.kernels.top(nodes, merit, self.config.budget(work.depth))
-        kept_by = crowded.new_ones(len(merit), len(new) + 1)  # the last column is for padding
-        return kept_by.scatter_(1, rows.expand_as(merit), chosen)
-
-
-def _union(frontier: Frontier, kept_by: Tensor, choice: Choice) -> tuple[Frontier, Tensor]:
-    """(6): the nodes that a chosen expert kept, and which experts kept each."""
-    chosen = choice.chosen.T.gather(1, frontier.new.query.expand(len(kept_by), -1))
-    frontier, rows = frontier.where((kept_by[:, :-1] & chosen).any(0))
-    return frontier, kept_by.gather(1, rows.expand(len(kept_by), -1))
-
-
-def _keepers_weight(search: Search, earlier: int, keepers: Tensor, choice: Choice) -> Tensor:
-    """(21): each node's sum over the experts that kept it. Nodes kept earlier have weight 1."""
-    keepers = F.pad(keepers, (earlier, 0)).gather(1, search.origin.expand(len(keepers), -1))
-    return (search.nodes.each(choice.weights.T.float()) * keepers).sum(0) + (
-        search.origin < earlier
-    )
+            features = EntityFeatures(self.profiles, self.projections, self.kernels, *given)
+        zeros = torch.zeros(len(subject), self.config.width, device=subject.device)
+        states = self.start(relation) if self.start else zeros
+        return Beginning(Nodes.one_each(subject), states, features, relation)

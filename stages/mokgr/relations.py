@@ -8,7 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from kgrctl.kernels import Messages
+
 from .config import MokgrConfig
+from .layer import Layer, uniform
 
 
 class RelationVectors(NamedTuple):
@@ -47,3 +50,37 @@ class RelationEncoder(nn.Module):
             (mix @ basis.flatten(1)).float().view(-1, *self.scale.shape) for basis in bases
         )
         return RelationVectors(self.shift, scale, shift)
+
+
+class NamedLayer(Layer):
+    def __init__(self, config: MokgrConfig, kinds: int) -> None:
+        super().__init__(config)
+        width, narrow = config.width, config.attention_width
+        self.relations = RelationEncoder(config, kinds)
+        if self.relations.rank:
+            self.pair_key = uniform(width, narrow, fan_in=width // 4 + 1)
+        self.edge_key = nn.Linear(width, narrow, bias=False)  # W_r
+        self.query_key = nn.Linear(width, narrow)  # W_q and b
+        if config.profiles:
+            self.describe = nn.Linear(2 * width, width, bias=False)
+
+    def messages(self, states: Tensor, keys: Tensor, relation: Tensor) -> tuple[Messages, Tensor]:
+        row = None
+        if not (self.training or relation.is_cuda):  # a ranked batch has few distinct relations
+            relation, row = relation.unique(return_inverse=True)
+        plain, scale, shift = self.relations(relation)
+        asked = plain.index_select(0, relation)
+        context = self.edge_key(plain) + self.query_key(plain).index_select(0, relation)[:, None]
+        if self.relations.rank:
+            # Ranking multiplies in float64, for the reason given in `gates`.
+            wide = torch.float32 if self.training else torch.float64
+            context = (
+                context + (plain.to(wide) @ (asked[:, :, None] * self.pair_key).to(wide)).float()
+            )
+        if row is not None:
+            asked, context = asked.index_select(0, row), context.index_select(0, row)
+            if self.relations.rank:
+                scale, shift = (
+                    t[0] if len(t) == 1 else t.index_select(0, row) for t in (scale, shift)
+                )
+        return Messages(states, keys, context, self.attention, scale, shift), asked

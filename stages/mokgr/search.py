@@ -12,7 +12,7 @@ from kgrctl.kernels.spec import Limits
 
 from .config import MokgrConfig
 from .context import GraphContext
-from .entities import Encoded, EntityFeatures
+from .features import Encoded, Features
 from .memory import BatchMemory
 
 
@@ -29,20 +29,20 @@ class Search:
         memory: BatchMemory,
         context: GraphContext,
         view: View[Graph],
-        subject: Tensor,
-        features: EntityFeatures | None,
+        nodes: Nodes,
+        mass: Tensor | None,
+        features: Features | None,
     ) -> None:
         self.config, self.kernels, self.memory = config, kernels, memory
-        self.view, self.features, self.nodes = view, features, Nodes.one_each(subject)
-        self.active = torch.ones_like(subject, dtype=torch.bool)
+        self.view, self.features, self.nodes, self.mass = view, features, nodes, mass
+        self.active = torch.ones_like(nodes.counts, dtype=torch.bool)
         self.encoded = self.encode(self.nodes)
-        self.mass: Tensor | None = None
         self.subgraph: Nodes | None = None
         if context.subgraphs:  # (25)-(27)
             share, edges = context.subgraphs
             size = max(1, round(share * view.graph.entities))
             memory.follow(self.nodes, edges)
-            self.subgraph, _ = personalised_pagerank(kernels, view, subject, size, edges)
+            self.subgraph, _ = personalised_pagerank(kernels, view, nodes.entity, size, edges)
 
     def encode(self, nodes: Nodes, earlier: Encoded | None = None) -> Encoded:
         if self.features is None:

@@ -19,10 +19,10 @@ from kgrctl.store import Artifact
 from kgrctl.training import Task, collectives, fit
 
 from . import pruners
+from .balance import Balance
 from .config import MokgrConfig
 from .context import GraphContext, Subgraphs
-from .gates import imbalance
-from .listing import Outcome
+from .entities import EntityFeatures
 from .loss import cross_entropy, is_exact
 from .model import MoKGR
 from .scorer import MokgrScorer
@@ -54,10 +54,7 @@ class MokgrTask(Task):
         self.context = replace(context, memory=runtime.memory(config.max_memory))
         if config.binary_gate and config.stop_threshold is None:
             self.tuning_passes = len(STOP_SHARES) + 1
-        self.experts = {"length": config.lengths, "pruner": config.pruner_names}
-        self.usage = {
-            k: torch.zeros(len(v), device=runtime.device) for k, v in self.experts.items()
-        }
+        self.balance = Balance(config, runtime.device)
 
     def loss(self, batch: Tensor) -> Tensor:
         """(10), per query."""
@@ -65,12 +62,12 @@ class MokgrTask(Task):
         with collectives.sharing_out_of_memory():
             context = model.with_encodings(self.context) if self.exact else self.context
             outcome, decoys = model(context, view, *triples.T[:2].contiguous()), None
-            if outcome.features and config.decoys:
+            if isinstance(outcome.features, EntityFeatures) and config.decoys:
                 decoys = outcome.features.prior_of_decoys(self.others(batch))
             known = context.graph.answers if config.filtered_loss else None
             given = outcome, triples, context, model.kernels, known
             loss = cross_entropy(*given, self.exact, decoys)
-        return loss + self.balance(outcome).float()
+        return loss + self.balance(outcome)
 
     def questions(self, batch: Tensor) -> tuple[Tensor, View[Graph]]:
         """The examples' directed triples, and the graph as each sees it."""
@@ -85,28 +82,6 @@ class MokgrTask(Task):
         rows = (batch[:, None] * len(turns) + turns).flatten() % self.examples
         return self.questions(rows * SCATTER % self.examples)[1]
 
-    def balance(self, outcome: Outcome) -> Tensor:
-        """The weighted importance (8) and load (9) losses, over the batches of all ranks."""
-        config, lengths = self.config, outcome.lengths
-        idle = lengths.weights.new_zeros(len(lengths.weights), len(config.pruner_names))
-        layers = [outcome.pruning.get(length, idle) for length in range(1, config.max_length + 1)]
-        sums = collectives.all_reduce_sum(
-            torch.cat([lengths.weights, lengths.load, *layers], 1).sum(0)
-        )
-        count = len(config.lengths)
-        weights, load, pruning = (
-            sums[:count],
-            sums[count : 2 * count],
-            sums[2 * count :].view(len(layers), -1),
-        )
-        for kind, amounts in (("length", weights), ("pruner", pruning.sum(0))):
-            self.usage[kind] += amounts.detach()
-        importance = imbalance(weights) + imbalance(pruning).sum()
-        queries = weights.detach().sum()  # each query's weights sum to 1
-        return (
-            config.importance_weight * importance + config.load_weight * imbalance(load)
-        ) / queries
-
     def matrices(self) -> list[nn.Parameter]:
         return [p for name, p in self.model.named_parameters() if MATRICES.search(name)]
 
@@ -117,14 +92,7 @@ class MokgrTask(Task):
         self.model.card.write(job.out)
 
     def statistics(self) -> dict[str, float]:
-        """Each expert's share of its gate's weight."""
-        figures: dict[str, float] = {}
-        for kind, names in self.experts.items():
-            amounts = self.usage[kind]
-            shares = (amounts / amounts.sum().clamp(min=1e-9)).tolist()
-            amounts.zero_()
-            figures |= {f"{kind}_{name}": x for name, x in zip(names, shares, strict=True)}
-        return figures
+        return self.balance.shares()
 
     def tune(self, validate: Callable[[], float]) -> Values:
         """Choose the threshold of (18), "never stop" included. Equal MRR favours stopping."""
