@@ -31,6 +31,11 @@ test-package:
 bench *args:
     pytest tests/benchmarks -o addopts=--import-mode=importlib --benchmark-only --benchmark-columns=median,min,max,rounds {{ args }}
 
+# Make the shipped weights. Then renew card.toml beside them, and raise its version.
+pretrain *options:
+    kgrctl pretrain-mokgr --data fb15k237,codex-m,wn18rr --validations 1 {{ options }}
+    cp "$(kgrctl show fb15k237/pretrained-mokgr --json | python -c 'import json, sys; print(json.load(sys.stdin)["path"])')/weights.h5" stages/mokgr/pretrained/shipped/
+
 # Train and evaluate MoKGR.
 mokgr data="wn18rr" *options:
     kgrctl prep {{ data }}

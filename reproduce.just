@@ -31,6 +31,10 @@ mokgr-table-2 datasets="wn18rr yago3-10" *options:
 # MoKGR, Table 6: the inductive splits.
 mokgr-table-6 datasets="{wn18rr,fb237,nell}-v{1,2,3,4}" *options: (mokgr-table-1 datasets options)
 
+# A model with no training on these graphs. Choose among runs with: --split valid --no-filter-test
+without-training model="pretrained" datasets="{wn18rr,fb237,nell}-v{1,2,3,4} wd-singer nell23k codex-s family umls" *options:
+    for data in {{ datasets }}; do kgrctl eval --data $data --model {{ model }} {{ options }}; done
+
 # LR-GCN, Table 2: with and without each part, against its backbone trained equally long.
 lrgcn-table-2 datasets=sparse seeds="0 1 2" *options:
     for data in {{ datasets }}; do \

@@ -20,3 +20,12 @@ def test_trained_on_gpus_and_opened_on_a_cpu(cli, kin, stage, gpus):
         assert ranked["mrr"] == pytest.approx(trained["valid_mrr"], abs=0.03)
     explain = [] if "gnn" in stage else ["--explain"]
     assert cli("predict --data kin --model m --head man-1 --relation uncle_of", *explain)["answers"]
+
+
+@pytest.mark.skipif(not GPUS, reason="needs a GPU")
+def test_the_pretrained_model_and_pretraining(cli, kin):
+    on_gpu, on_cpu = (cli(f"eval --model pretrained --gpus {n} --data", kin) for n in (1, 0))
+    assert on_gpu["mrr"] == pytest.approx(on_cpu["mrr"], abs=0.03)
+    ask = "predict --data kin --head man-1 --relation father_of --include-known --explain"
+    assert cli(ask)["answers"][0]["paths"]
+    assert cli("pretrain-mokgr --data kin --generated 1 --epochs 0.01")["backend"] == "triton"

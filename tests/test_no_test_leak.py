@@ -11,6 +11,8 @@ from kgrctl.stage import working_stages
 COMMANDS = {
     "ppr": "--gpus 0",
     "train-mokgr": f"{QUICK} --epochs 2 --binary-gate",
+    "pretrain-mokgr": "--gpus 0 --width 16 --max-length 2 --epochs 0.001 --generated 1",
+    "fit-pretrained": "--gpus 0",
     "pretrain-gnn": "--gpus 0 --epochs 2",
     "pretrain-rl": "--gpus 0 --epochs 1",
     "train-lrgcn": "--gpus 0 --epochs 1",

@@ -31,6 +31,10 @@ def test_the_demo_and_its_report(kgrctl):
     assert "Expert selection" in Path(kgrctl("report --data demo-family")["path"]).read_text()
 
 
+def test_the_pretrained_model_answers_offline_in_an_empty_workspace(kgrctl, kin):
+    assert kgrctl(f"predict --data {kin.name} --missing --explain")["answers"][0]["paths"]
+
+
 def test_a_registered_dataset(kgrctl, mirror):
     kgrctl("sweep pretrain-gnn --data umls --trials 1 --set epochs=2 --output best.toml")
     assert kgrctl("pretrain-gnn --data umls --config best.toml")["cached"]

@@ -68,6 +68,9 @@ def stage_command(stage: Stage) -> Callable[..., Report]:
     if stage.locate:
         about = typer.Argument(help="A registered name, a folder or archive, or files of edges.")
         parameters = [_parameter("source", list[str], about, required)]
+    elif stage.several_datasets:
+        several = "Prepared or registered names, or paths: repeat the flag, or use commas."
+        parameters = [_flag("data", list[str], several, required)]
     else:
         parameters = [_flag("data", str, "A prepared or registered name, or a path.", required)]
     for each in stage.inputs:

@@ -53,6 +53,9 @@ def table(rows: Iterable[Sequence[Any]]) -> str:
 
 def describe(results: Mapping[str, Any]) -> str:
     """A stage's results: any sets of ranking metrics as one table, then the rest by name."""
+    if "baselines" in results:  # counting is among them
+        own = {k: v for k, v in results.items() if k not in ("baseline", "baselines")}
+        results = own | results["baselines"]
     scored = {k: v for k, v in results.items() if isinstance(v, Mapping) and "mrr" in v}
     if "mrr" in results:
         scored = {"model": results, **scored}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import polars as pl
 import torch
@@ -17,13 +17,14 @@ from ..store import Artifact
 from ..store.arrays import read_arrays
 from ..store.indexes import indexed, is_indexed
 from .adjacency import Answers, Graph, directed, reverse, shuffled
-from .hiding import View
+from .hiding import View, fold_of
 from .profiles import ProfileIndex
 
 HARDLY_EVER = 0.01  # of the validation triples
 WORTH_STORING = 200_000  # triples; a smaller graph is indexed in a few hundredths of a second
 INDEX_VERSION = 1  # raise it whenever an index's arrays change
-Index = TypeVar("Index", Graph, ProfileIndex)
+WORTH_KEEPING = 5000  # triples, from which what is counted in them is stored too
+Index = TypeVar("Index")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Dataset:
     unranked: Tensor | None = None
     # What `train` holds, if its indexes may be kept on disk. A changed copy does not inherit it.
     _stored_as: str | None = field(default=None, init=False)
+    _split: Dataset | None = field(default=None, init=False)  # from before `with_every_fact`
 
     @classmethod
     def load(cls, artifact: Artifact, device: torch.device, *, unseen: bool = False) -> Dataset:
@@ -56,9 +58,20 @@ class Dataset:
         unranked = None if late is None else torch.from_numpy(late).to(train)
         return cls(*sizes, train, valid, test, artifact, prefix, unranked)._stored(f"{prefix}train")
 
-    def _stored(self, name: str | None) -> Dataset:
+    def _stored(self, name: str | None, split: Dataset | None = None) -> Dataset:
         object.__setattr__(self, "_stored_as", name)
+        object.__setattr__(self, "_split", split)
         return self
+
+    @cached_property
+    def _copy_on_cpu(self) -> Dataset:
+        moved = {k: v.cpu() for k, v in vars(self).items() if k in ("train", "valid", "test")}
+        return replace(self, **moved, unranked=None)._stored(self._stored_as, self._split)
+
+    @property
+    def on_cpu(self) -> Dataset:
+        """Its graph, for work that only a CPU does."""
+        return self._copy_on_cpu if self.train.is_cuda else self
 
     @property
     def held_out(self) -> Tensor:
@@ -68,7 +81,8 @@ class Dataset:
     def with_every_fact(self) -> Dataset:
         """The same dataset, with its held-out triples in the graph too."""
         every = torch.cat([self.train, self.held_out])
-        return replace(self, train=every)._stored(self._stored_as and f"{self.prefix}all")
+        name = self._stored_as and f"{self.prefix}all"
+        return replace(self, train=every)._stored(name, self._split or self)
 
     def without(self, triple: Tensor) -> Dataset:
         """The same dataset, less the training triple that a directed one states."""
@@ -136,9 +150,40 @@ class Dataset:
         ):
             _ = self.with_every_fact().profiles
 
-    def _indexed(self, kind: type[Index], build: Callable[[], Index], *numbers: int) -> Index:
+    def counted(
+        self, kind: type[Index], count: Callable[[Graph], Index], fold: int | None
+    ) -> Index:
+        """A dataclass of CPU tensors, from the training triples less any given fold of them.
+
+        Held-out triples never count, not even in a dataset `with_every_fact`.
+        """
+        split, key = (self._split or self).on_cpu, (kind, fold)
+
+        def build() -> Index:
+            if fold is None:
+                return count(split.graph)
+            rest = split.train[fold_of(split.train) != fold]
+            return count(Graph.build(rest, self.entities, self.relations))
+
+        if key not in split._counts:
+            part = "" if fold is None else f"-less-{fold}"
+            split._counts[key] = split._indexed(kind, build, part=part, least=WORTH_KEEPING)
+        return split._counts[key]
+
+    @cached_property
+    def _counts(self) -> dict[object, Any]:
+        return {}
+
+    def _indexed(
+        self,
+        kind: Any,
+        build: Callable[[], Index],
+        *numbers: int,
+        part: str = "",
+        least: int | None = None,
+    ) -> Index:
         """Build an index, or map it from disk. `numbers` are its fields that are not tensors."""
-        if not (self.artifact and self._stored_as) or len(self.train) < WORTH_STORING:
+        if not (self.artifact and self._stored_as) or len(self.train) < (least or WORTH_STORING):
             return build()
         names = [each.name for each in fields(kind) if each.type == "Tensor"]
         others = dict(
@@ -149,10 +194,10 @@ class Dataset:
             built = build()
             return {name: getattr(built, name).cpu().numpy() for name in names}
 
-        stored = indexed(self.artifact, _index_name(self._stored_as, kind), arrays)
+        stored = indexed(self.artifact, _index_name(self._stored_as + part, kind), arrays)
         release_freed_memory()
         tensors = {name: torch.from_numpy(stored[name]).to(self.device) for name in names}
-        return kind(**tensors | others)  # type: ignore[arg-type]
+        return kind(**tensors | others)
 
     @property
     def train_answers(self) -> Answers:

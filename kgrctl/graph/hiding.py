@@ -14,6 +14,7 @@ from .frontier import Nodes
 
 ANY_RELATION = -1
 NO_GAP = 2**62
+FOLDS = 8
 G = TypeVar("G", bound=Adjacency, covariant=True)
 
 
@@ -23,6 +24,12 @@ def hiding_groups(triples: Tensor, entities: int, whole_pair: bool) -> Tensor:
         return torch.arange(len(triples), device=triples.device)
     low, high = triples[:, ::2].sort().values.unbind(1)
     return torch.unique(low * entities + high, return_inverse=True)[1]
+
+
+def fold_of(triples: Tensor) -> Tensor:
+    """One of `FOLDS` for each triple, by its two ends in either order."""
+    low, high = triples[:, ::2].sort().values.unbind(1)
+    return ((low * 0x9E3779B1 + high) * 0x2545F4914F6CDD1D >> 40) % FOLDS
 
 
 class Runs(NamedTuple):

@@ -49,7 +49,8 @@ class Card:
         if unknown := [name for name in wanted if name not in place]:
             raise UserError(
                 f"The model does not know {len(unknown)} of this graph's relations, such as "
-                f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them."
+                f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them, "
+                "or give --model pretrained."
             )
         stored = [place[name] for name in wanted]
         return [*stored, *(row + count for row in stored), 2 * count]

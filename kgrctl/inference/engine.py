@@ -72,7 +72,8 @@ class Engine:
     ) -> Found:
         """Each query's top answers, best first. Equal scores are in the order of their names."""
         device, top = self.dataset.device, min(top, self.dataset.entities)
-        queries = torch.stack([subject, relation], 1).to(device)
+        order = relation.argsort(stable=True).cpu()  # a model may share work within a relation
+        queries = torch.stack([subject, relation], 1)[order].to(device)
         candidates = None if candidates is None else candidates.to(device)
         parts = []
         for batch in self._batches(queries):
@@ -85,14 +86,15 @@ class Engine:
             row, column = Scores(batch.scores.at(every, candidates)).top(top)
             parts.append(batch.found(row, candidates[column]))
         found = Found.join(parts)
+        found = found._replace(query=order[found.query])
         if not include_known:
-            return found
+            return found.take(found.query.argsort(stable=True))
         query, entity = self.dataset.train_answers.lookup(*queries.T)
         if candidates is not None:
             query, entity = (field[torch.isin(entity, candidates)] for field in (query, entity))
         if len(query):
             stored = self.judge(torch.cat([queries[query], entity[:, None]], 1))
-            found = Found.join([found, stored._replace(query=query.cpu())])
+            found = Found.join([found, stored._replace(query=order[query.cpu()])])
         return found.take(first_of_each(found.query, found.odds, top))
 
     def judge(self, triples: Tensor) -> Found:

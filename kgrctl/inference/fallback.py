@@ -42,7 +42,7 @@ def compare_with_counting(
     best = max(safe, key=lambda weight: float(gains[weight].mean()), default=None)
     logger.warning(
         "The model validates at MRR {:.3f}, and counting at {:.3f}, so it answers with {}. "
-        "Train for longer.",
+        "More training on this graph may help.",
         mrr,
         results["baseline_mrr"],
         "the help of counting" if best else "counting alone",

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..graph.dataset import Dataset
-from ..pipeline.stage import call, find_stage, graphs_of
+from ..pipeline.stage import call, find_stage, graphs_of, is_portable
 from ..runtime import Runtime
 from ..store import Artifact
 from ..store.arrays import read_arrays, write_arrays
@@ -99,7 +99,7 @@ def load_scorer(
 def load_own_scorer(model: Artifact, dataset: Dataset, runtime: Runtime) -> Scorer:
     """The scorer that the model's stage names, with nothing added."""
     stage = find_stage(model.stage)
-    if dataset.prefix and graphs_of(model) != "same relations":
+    if dataset.prefix and not is_portable(model):
         raise UserError(
             f"A model from {model.stage} has entity embeddings, so it cannot score the unseen "
             "entities of an inductive test. Use a model without them, or --split valid."

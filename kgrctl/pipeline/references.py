@@ -12,7 +12,16 @@ from ..errors import UnknownSource, UserError, suggest
 from ..store import Artifact, Workspace, digest
 from ..store.migrations import is_earlier_reading
 from .request import ingredients, resolve
-from .stage import Input, Source, Stage, Values, find_stage, graphs_of, working_stages
+from .stage import (
+    Input,
+    Source,
+    Stage,
+    Values,
+    automatic_stages,
+    find_stage,
+    is_portable,
+    working_stages,
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,9 @@ def check_exists(workspace: Workspace, wanted: Input, text: str, dataset: str) -
     names = workspace.names()
     if "/" in text or workspace.has(text):
         workspace.resolve(text)
-    elif not names.earlier(dataset, text):
+    elif not (
+        names.earlier(dataset, text) or (wanted.kind == "model" and text in automatic_stages())
+    ):
         own = names.artifacts.get(names.dataset(dataset) or "", {})
         raise missing(wanted, text, dataset, of_kind(workspace, own, wanted.kind))
 
@@ -119,7 +130,7 @@ def find_input(
         return artifact
     origin = artifact.inputs["data"]
     called = names.borne_by(origin)
-    portable = wanted.portable and graphs_of(artifact) == "same relations"
+    portable = wanted.portable and is_portable(artifact)
     if portable and (explicit or stale_too):
         return artifact
     if data.name in called:

@@ -35,7 +35,7 @@ def sort_arguments(
 ) -> tuple[dict[str, str], Values]:
     """What names each input, and the checked options, with those of the config file."""
     given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
-    first = Input("source" if stage.locate else "data", "")
+    first = Input("source" if stage.locate else "data", "", many=stage.several_datasets)
     references: dict[str, str] = {}
     for each in (first, *stage.inputs):
         if each.role not in given and not (each.made_by or each.optional):
@@ -80,12 +80,17 @@ def ingredients(
     stage: Stage, configs: Configs, inputs: dict[str, Artifact], source: Source | None
 ) -> Values:
     """The ingredients of a cache key."""
-    ids = {role: artifact.id for role, artifact in inputs.items()}
+    ids = {
+        role: artifact.graph
+        if artifact.kind == "dataset" and not stage.reads_attributes
+        else artifact.id
+        for role, artifact in inputs.items()
+    }
     return {
         "stage": stage.name,
         "version": stage.version,
         "config": {k: asdict(c) if isinstance(c, Config) else None for k, c in configs.items()},
-        "inputs": ids if stage.reads_attributes else ids | {"data": inputs["data"].graph},
+        "inputs": ids,
         "source": source and source.fingerprint,
         "processes": torchrun_processes() if stage.parallel else 1,
     }

@@ -29,7 +29,18 @@ from .request import (
     torchrun_processes,
     usable,
 )
-from .stage import Abandoned, Input, Job, Salvaged, Source, Stage, Values, call, find_stage
+from .stage import (
+    Abandoned,
+    Input,
+    Job,
+    Salvaged,
+    Source,
+    Stage,
+    Values,
+    automatic_stages,
+    call,
+    find_stage,
+)
 
 INHERITED = ("seed", "gpus", "backend", "preset")
 
@@ -97,9 +108,9 @@ def _under_torchrun(work: Callable[[], Result]) -> Result:
 class Runner:
     """One command's work. Whatever can be checked is checked before anything is written."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, **devices: Any) -> None:
         self.workspace = workspace
-        self._begin({})
+        self._begin(devices)
 
     def _begin(self, given: Values) -> None:
         """The limits on time and memory count from here, so they cover the inputs too."""
@@ -110,14 +121,26 @@ class Runner:
         self, stage: Stage, references: dict[str, str], given: Values, name: str | None, force: bool
     ) -> Result:
         self._begin(given)
-        text = references.pop("data")
-        if not isinstance(found := find_dataset(self.workspace, text), Data):
+        roles = [role for role in references if role.partition(".")[0] == "data"]
+        found, *further = (find_dataset(self.workspace, references.pop(role)) for role in roles)
+        if not isinstance(found, Data):
             # Prepare no dataset for a stage that is bound to fail.
             resolve(stage, given, {"benchmark": found.source.benchmark})
             for role, reference in references.items():
                 check_exists(self.workspace, stage.input(role), reference, found.name)
         data = self.dataset(found, update=stage.updates_data)
+        for role, each in zip(roles[1:], further, strict=True):
+            references[role] = self.dataset(each, update=stage.updates_data).artifact.id
         return self.stage(stage, data, references, given, name, force)
+
+    def find(self, wanted: Input, text: str, data: Data, *, stale_too: bool = False) -> Artifact:
+        """`find_input`. A model that needs no training is made, unless another has its name."""
+        if wanted.kind == "model" and (maker := automatic_stages().get(text)):
+            holder = self.workspace.named(data.name, data.artifact).get(text)
+            holder = holder or self.workspace.names().earlier(data.name, text)
+            if not holder or self.workspace.open(holder).stage == maker.name:
+                self.stage(maker, data, {}, {})
+        return find_input(self.workspace, wanted, text, data, stale_too=stale_too)
 
     def dataset(self, found: Data | Unprepared, update: bool = True) -> Data:
         """Prepare it if need be. Without `update`, a name that is in use stays where it is."""
@@ -207,7 +230,10 @@ class Runner:
         configs = resolve(stage, given, data.artifact.results)
         inputs = {"data": data.artifact}
         for role, text in references.items():
-            found = find_input(self.workspace, stage.input(role), text, data)
+            if role.startswith("data."):
+                inputs[role] = self.workspace.open(text)
+                continue
+            found = self.find(stage.input(role), text, data)
             if stage.input(role).many and found.id in (other.id for other in inputs.values()):
                 raise UserError(f"{text!r} is given twice, perhaps under another name.")
             inputs[role] = found

@@ -79,14 +79,17 @@ class Stage:
     # For models: (artifact, Dataset, Runtime) -> Scorer.
     scorer: str | None = None
     # For models, the graphs they can score: their training graph alone, any with the same
-    # entities and relations, or any whose relations they know by name.
-    graphs: Literal["own", "same entities", "same relations"] = "own"
+    # entities and relations, any whose relations they know by name, or any at all.
+    graphs: Literal["own", "same entities", "same relations", "any"] = "own"
     # For models: the names and types of the notes that their explanations' paths may carry.
     path_notes: Mapping[str, Any] = field(default_factory=dict)
     # Given several inputs, the stage is run on each as its first input, and this on the results.
     summary: Stage | None = None
     search: tuple[str, ...] = ()  # what `sweep` varies by default, as its --vary flags
-    suggested: bool = False  # to a user who has no model yet
+    # For a model that needs no training: it is made when its default name is asked for, and it
+    # answers for a dataset that has no other.
+    automatic: bool = False
+    several_datasets: bool = False  # --data may be repeated; the result belongs to the first
     parallel: bool = False  # `run` may be called on every rank of a process group
     # If false, the result depends on the graph alone, and new labels or types do not rerun it.
     reads_attributes: bool = True
@@ -160,6 +163,16 @@ def find_stage(name: str) -> Stage:
 def graphs_of(model: Artifact) -> str:
     """`Stage.graphs` for one model, which its own results may narrow."""
     return model.results.get("graphs") or find_stage(model.stage).graphs
+
+
+def is_portable(model: Artifact) -> bool:
+    """Whether it can score entities that it has never seen."""
+    return graphs_of(model) in ("same relations", "any")
+
+
+def automatic_stages() -> dict[str, Stage]:
+    """By the name of their model."""
+    return {stage.default_name: stage for stage in working_stages() if stage.automatic}
 
 
 def names(group: str) -> list[str]:

@@ -12,7 +12,6 @@ from loguru import logger
 from torch import Tensor
 
 from ..errors import NotFinite, TooLarge, UserError
-from ..graph.adjacency import index_type, shuffled
 from ..graph.dataset import Dataset
 from ..inference import likelihood
 from ..inference.counting import backed
@@ -153,9 +152,7 @@ class _Run:
         """This step's examples. An epoch's batches differ in size by at most one."""
         epoch, place = divmod(self.state.step, self.schedule.steps_per_epoch)
         if epoch not in self.orders:
-            order = shuffled(
-                self.task.examples, self.seed(0, epoch), index_type(self.task.examples)
-            )
+            order = self.task.order(epoch, self.seed(0, epoch))
             self.orders = {epoch: order.to(self.dataset.device)}
         size, larger = divmod(self.task.examples, self.schedule.steps_per_epoch)
         start = place * size + min(place, larger)

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..graph.adjacency import index_type, shuffled
 from ..inference.scoring import Scorer
 from ..pipeline.stage import Job, Values
 
@@ -37,6 +38,10 @@ class Task(ABC):
     @abstractmethod
     def scorer(self) -> Scorer:
         """The model as it is now. It is in evaluation mode and without gradients."""
+
+    def order(self, epoch: int, seed: int) -> Tensor:
+        """An epoch's examples, in the order in which they are batched."""
+        return shuffled(self.examples, seed, index_type(self.examples))
 
     def matrices(self) -> list[nn.Parameter]:
         """Hidden weights whose last two axes are a linear map."""

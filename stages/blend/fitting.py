@@ -28,7 +28,7 @@ from .scorer import Blend, load_parts, opinion
 RIVALS = 24  # wrong answers that each part puts forward
 FOLDS = 4
 TIES = (30.0, 5.0)  # how strongly a relation's own weights may be tied to the shared ones
-GRAPHS = ["own", "same entities", "same relations"]
+GRAPHS = ["own", "same entities", "same relations"]  # its own weights go by relations
 
 
 class Examples(NamedTuple):
@@ -79,7 +79,7 @@ def blend(job: Job[BlendConfig]) -> Values:
         **compared,
         "form": form,
         "weights": {model.id: share for model, share in zip(models, shares, strict=True)},
-        "graphs": min(map(graphs_of, models), key=GRAPHS.index),
+        "graphs": next((x for x in GRAPHS if x in map(graphs_of, models)), GRAPHS[-1]),
         **job.runtime.report(),
     }
 

@@ -12,6 +12,7 @@ from kgrctl.graph.adjacency import shuffled
 from kgrctl.inference.counting import AnswerCounts, Backed
 from kgrctl.pipeline.progress import bar, clock, compiling
 from kgrctl.ranking import RANKS, RELIABILITY, rank
+from kgrctl.rules.baseline import RuleScorer
 from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
@@ -48,6 +49,8 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     if isinstance(scorer, Backed):
         alone = rank(scorer.model, triples, known, config.batch_size).metrics()
         help_given = {"counting_weight": model.results["counting_weight"], "unaided": alone}
+    simple = {"counting": AnswerCounts(dataset), "rules": RuleScorer(dataset)}
+    baselines = {name: rank(each, triples, known).metrics() for name, each in simple.items()}
     assert ranks.guesses
     curve = read_curve(model)
     columns = {
@@ -66,7 +69,8 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         **help_given,
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
-        "baseline": rank(AnswerCounts(dataset), triples, known).metrics(),
+        "baseline": baselines["counting"],
+        "baselines": baselines,
         "protocol": {
             "split": "ind_valid and ind_test" if unseen else config.split,
             "sample": config.sample,
@@ -83,9 +87,15 @@ def evaluate(job: Job[EvalConfig]) -> Values:
 
 def _unseen_by(model: Artifact, dataset: Dataset, triples: Tensor) -> Tensor:
     """The triples, less any that a model from another dataset was trained on."""
+    roles = [role for role in model.inputs if role.partition(".")[0] == "data"]
     if dataset.artifact and model.made_from(dataset.artifact):
+        roles.remove("data")
+    if not roles:
         return triples
-    trained = Dataset.load(model.input("data"), torch.device("cpu"))
-    ours = dataset.named(triples).with_row_index()
-    fresh = ours.join(trained.named(trained.train), on=["head", "relation", "tail"], how="anti")
+    fresh = dataset.named(triples).with_row_index()
+    for role in roles:
+        trained = Dataset.load(model.input(role), torch.device("cpu"))
+        fresh = fresh.join(
+            trained.named(trained.train), on=["head", "relation", "tail"], how="anti"
+        )
     return triples[fresh["index"].sort().to_list()]

@@ -52,4 +52,5 @@ def summarise(job: Job[Config]) -> Values:
         results |= {"against": group(theirs, others), "difference": named(middle)}
         results |= {"low": named(middle - reach), "high": named(middle + reach)}
         results |= {"confidence": CONFIDENCE}
-    return results | {key: ours[0].results[key] for key in ("queries", "baseline", "protocol")}
+    shared = "queries", "baseline", "baselines", "protocol"
+    return results | {key: ours[0].results[key] for key in shared}

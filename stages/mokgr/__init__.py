@@ -16,7 +16,6 @@ stage = Stage(
     preset=preset,
     scorer=f"{__name__}.stored:load",
     graphs="same relations",
-    suggested=True,
     parallel=True,
     reads_attributes=False,
     search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5", "max_length=3:6"),

@@ -22,7 +22,7 @@ def _write(folder, head, relation, tail, triples):
     return folder
 
 
-def _ends(draw, entities, count, hub_share):
+def skewed_ends(draw, entities, count, hub_share):
     """Heads are mildly skewed and tails follow Zipf's law, with one much larger hub.
 
     Most tails lie in their head's community, so that held-out triples have nearby answers.
@@ -40,7 +40,7 @@ def yago_like(folder, scale=1):
     """YAGO3-10 has 123,182 entities, 37 relations, and a largest degree of 61,044."""
     draw, triples = np.random.default_rng(0), 1_079_040
     count = int(1.12 * triples * scale)
-    head, tail = _ends(draw, 123_182 * scale, count, 0.75 * 61_044 / triples)
+    head, tail = skewed_ends(draw, 123_182 * scale, count, 0.75 * 61_044 / triples)
     relation = (37 * draw.random(count) ** 3).astype(np.int64)
     return _write(folder, head, relation, tail, triples * scale)
 
@@ -51,6 +51,6 @@ def wikikg2_like(folder):
     Relations are drawn by Zipf's law, whatever the entities, so hardly two profiles are equal.
     """
     draw, count = np.random.default_rng(0), 17_800_000
-    head, tail = _ends(draw, 2_500_000, count, 0.07)
+    head, tail = skewed_ends(draw, 2_500_000, count, 0.07)
     relation = (np.exp(draw.random(count) * np.log(536)) - 1).astype(np.int64)
     return _write(folder, head, np.where(tail == 0, 0, relation), tail, 17_000_000)

@@ -53,7 +53,7 @@ def test_another_path_is_another_dataset(cli, kin):
     cli(TRAIN, kin)
     before = names(cli)
     other = save("elsewhere/kin.tsv", kin.read_text() + "man-1\tfather_of\tbaby\n")
-    assert "kin-2 has no model" in cli.fails(ASK, other)
+    assert cli(ASK, other)["model"] == "pretrained"
     assert cli(ASK, other, "--model", "kin/mokgr")["applied_to_new_graph"]
     assert cli("prep", other)["name"] == "kin-2"
     assert names(cli).items() >= before.items()

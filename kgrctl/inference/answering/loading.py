@@ -24,7 +24,7 @@ def load(
     gpus: int | None = None,
     backend: str | None = None,
 ) -> Model:
-    """Open a trained model on a dataset. With one model trained, `model` may be left out.
+    """Open a model on a dataset: by default its one trained model, or else the pretrained one.
 
     With `graph="all"`, held-out triples are known facts like any other. With "train", the model
     sees and orders exactly what `eval` does.
@@ -36,5 +36,5 @@ def load(
     store = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
     found = prepared(store, str(data), [model] if model else [])
     model = model or only_model(store, found)
-    artifact = find_model(store, model, found, stale_too=True)
+    artifact = find_model(store, model, found, stale_too=True, gpus=gpus, backend=backend)
     return Model(artifact, found, graph, runtime, model)

@@ -21,13 +21,16 @@ from .simd import INDEX, Rows
 Arguments = tuple[Tensor | int, ...]
 
 # For functions that kernels call. Division by zero gives inf or NaN, as it does in torch.
-helper: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+# They count no references to arrays, which would cost more than their work; so they make none.
+helper: Any = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
+allocator: Any = numba.njit(no_cpython_wrapper=True)  # for those that do
 
 # Numba's workqueue layer, its default on macOS, aborts Python if two threads enter it.
 _ONE_AT_A_TIME = threading.Lock()
 
 _SCALARS = {
     torch.float32: types.float32,
+    torch.float64: types.float64,
     torch.int64: types.int64,
     torch.int32: types.int32,
     torch.int8: types.int8,

@@ -15,7 +15,7 @@ from kgrctl.inference.answering import Model
 from kgrctl.inference.answering.drawing import draw
 from kgrctl.inference.counting import COUNTS_ALONE
 from kgrctl.io.writing import TABLES, write_ntriples, write_table
-from kgrctl.stage import graphs_of
+from kgrctl.stage import find_stage, is_portable
 from kgrctl.store.workspace import replace_file
 
 from . import Request
@@ -60,20 +60,21 @@ def report(model: Model, found: pl.DataFrame, request: Request) -> Report:
 def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
     results = model.artifact.results
     yield f"{model.name} used {GRAPHS[model.graph]}."
+    if find_stage(model.artifact.stage).automatic:
+        yield "Nothing was trained on this graph: the model goes by its statistics and rules."
     if weight := results.get("counting_weight"):
         how = "come from counting alone" if weight == COUNTS_ALONE else "lean on counting"
+        advice = "Train for longer." if "epochs" in results else "Train a model on this graph."
         when = f"After {results['epochs']:.3g} epochs it" if "epochs" in results else "It"
         yield (
             f"{when} validated at MRR {results['unaided_mrr']:.3f} and counting at "
-            f"{results['baseline_mrr']:.3f}, so these answers {how}. Train for longer."
+            f"{results['baseline_mrr']:.3f}, so these answers {how}. {advice}"
         )
     yield from (
         f"A {key} is {meaning}." for key, meaning in MEANINGS.items() if key in found.columns
     )
     if found["known"].any():
-        learnt = ", though its embeddings were trained on it" * (
-            graphs_of(model.artifact) != "same relations"
-        )
+        learnt = ", though its embeddings were trained on it" * (not is_portable(model.artifact))
         yield f"A known fact is judged as if it were missing: with its own edge hidden{learnt}."
     if "paths" in found.columns:
         yield "A percentage is a path's share of the evidence that was found for its answer."
@@ -136,6 +137,8 @@ def _text(model: Model, rows: list[Row], internals: bool) -> str:
             rule = (
                 "" if path["rule_weight"] is None else f"  (rule weight {path['rule_weight']:.2f})"
             )
+            if path["confidence"] is not None:
+                rule = f"  (rule: confidence {path['confidence']:.2f}, support {path['support']:,})"
             part = f"  (from {path['part']})" * bool(path["part"])
             out.append(
                 plain(f"      {path['weight']:4.0%}  {_chain(model, row, path)}{rule}{part}")

@@ -27,9 +27,8 @@ def metrics(study: Study) -> Iterator[Section]:
         for name, found in study.evaluations.items()
     ]
     first = next(iter(study.evaluations.values())).results
-    rows.append(
-        {"system": "counting each relation's answers", "source": "measured"} | first["baseline"]
-    )
+    for name, system in ("counting", "counting each relation's answers"), ("rules", "mined rules"):
+        rows.append({"system": system, "source": "measured"} | first["baselines"][name])
     note = f"Filtered ranks of {first['queries']:,} directed triples, against all entities."
     if study.split == "test":
         quoted = read_toml(Path(__file__).with_name("published.toml"))

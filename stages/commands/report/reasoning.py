@@ -54,7 +54,8 @@ def rules(study: Study) -> Iterator[Section]:
     for name, table in _tables(study, "rules.arrow").items():
         note = (
             "A rule predicts its head relation along the relations of its body; ^-1 is an inverse. "
-            "Of the mined paths that follow it (support), so many end at an answer (positives)."
+            "Of the answers that it suggested when it was mined (support), so many were right "
+            "(positives)."
         )
         shown = table.head(RULES).with_columns(pl.col("body").list.join(" → "))
         yield Section(

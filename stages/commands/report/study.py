@@ -10,11 +10,11 @@ import torch
 from kgrctl import Artifact, Workspace
 from kgrctl.dataset import Dataset
 from kgrctl.graph.distances import hops
-from kgrctl.pipeline.models import find_model, models_of, no_model, prepared
+from kgrctl.pipeline.models import find_model, models_of, prepared, untrained_model
 from kgrctl.pipeline.references import Data
 from kgrctl.pipeline.runner import Runner
 from kgrctl.ranking import RANKS, Ranks
-from kgrctl.stage import find_stage, graphs_of
+from kgrctl.stage import find_stage, is_portable
 
 
 class Study:
@@ -24,16 +24,13 @@ class Study:
         self.workspace, self.split, self.gpus = workspace, split, gpus
         self.data = prepared(workspace, data, names)
         self.unseen = split == "test" and "ind_entities" in self.data.artifact.results
-        self.models = {name: find_model(workspace, name, self.data) for name in names}
-        if not names:
-            found = models_of(workspace, self.data).items()
+        found = models_of(workspace, self.data).items()
+        self.models = {k: model for k, model in found if not self.unseen or is_portable(model)}
+        if names or not self.models:
+            names = names or [untrained_model(self.data)]
             self.models = {
-                name: model
-                for name, model in found
-                if not self.unseen or graphs_of(model) == "same relations"
+                name: find_model(workspace, name, self.data, gpus=gpus) for name in names
             }
-        if not self.models:
-            raise no_model(self.data.name)
 
     def evaluate(self, data: Data, model: Artifact) -> Artifact:
         """The evaluation is cached, but takes no name from one that the user asked for."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kgrctl.errors import UserError
+from kgrctl.rules.reading import rule_table
 
 
 class Paths(NamedTuple):
@@ -109,19 +110,9 @@ class Rules(NamedTuple):
         return (self.positives + 2 * self.prior) / (self.support + 2)
 
     def table(self, weights: Tensor, names: pl.Series) -> pl.DataFrame:
-        """With names, best supported first. An inverse is written as name^-1."""
-        named = pl.concat([names, names + "^-1"])
-        steps = [
-            named.gather(pl.Series(ids).replace(-1, None)) for ids in self.body.T.cpu().numpy()
-        ]
-        columns = {
-            "head": named.gather(self.head.cpu().numpy()),
-            "body": pl.select(pl.concat_list(steps).list.drop_nulls()).to_series(),
-            "weight": weights.cpu().numpy(),
-            "support": self.support.cpu().numpy(),
-            "positives": self.positives.cpu().numpy(),
-        }
-        return pl.DataFrame(columns).sort(
+        """With names, best supported first."""
+        figures = {"weight": weights, "support": self.support, "positives": self.positives}
+        return rule_table(names, self.head, self.body, **figures).sort(
             "positives", "weight", descending=True, maintain_order=True
         )
 

@@ -66,6 +66,14 @@ def test_several_devices_start_their_own_processes(cli, kin, tmp_path, monkeypat
     assert cli(command, kin)["valid_mrr"] == pytest.approx(alone["valid_mrr"], abs=0.01)
 
 
+def test_two_processes_share_the_episodes_of_pretraining(cli, kin, monkeypatch):
+    choose = Runtime.choose
+    monkeypatch.setattr(Runtime, "choose", lambda **given: replace(choose(**given), processes=2))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    tiny = "--width 16 --max-length 2 --generated 1 --epochs 0.002 --validations 1"
+    assert cli(f"pretrain-mokgr {tiny} --data", kin)["valid_mrr"] > 0
+
+
 def test_a_dead_rank_ends_the_run_with_an_error(cli, kin):
     pretend = (
         "from kgrctl.runtime import Runtime as R; R.processes = property(lambda _: 2, lambda *_: 0)"

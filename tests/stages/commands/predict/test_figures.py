@@ -133,7 +133,10 @@ def test_path_weights_are_shares_and_internals_are_on_request(town):
     )
 
 
-@pytest.mark.parametrize("stage", [f"train-mokgr {QUICK}", "pretrain-gnn --no-prior --gpus 0"])
+@pytest.mark.parametrize(
+    "stage",  # with more layers, an untrained MoKGR may be lucky
+    [f"train-mokgr {QUICK} --max-length 1 --min-length 1", "pretrain-gnn --no-prior --gpus 0"],
+)
 def test_a_short_run_answers_no_worse_than_counting_and_says_so(cli, stage):
     cli("prep", write_triples(Path("towns.tsv"), towns(200)))
     result = cli(f"{stage} --epochs 0 --data towns")

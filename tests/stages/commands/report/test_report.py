@@ -60,7 +60,9 @@ def test_published_figures_and_the_sparsity_series(cli, mirror):
 
 
 def test_it_never_trains_and_replaces_only_its_own_page(trained, kin):
-    assert "train-mokgr" in trained.fails("report --data", shutil.copy(kin, "new.tsv"))
+    assert trained("report --explained 2 --data", shutil.copy(kin, "new.tsv"))["models"] == [
+        "pretrained"
+    ]
     Path("mine.html").write_text("<p>mine")
     assert "exists already" in trained.fails("report --data kin --output mine.html")
     for _ in range(2):

@@ -1,0 +1,124 @@
+"""A pretrained model that is bound to a graph."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from kgrctl.dataset import Dataset
+from kgrctl.graph.hiding import fold_of
+from kgrctl.inference.batches import batch_size_for
+from kgrctl.kernels import View
+from kgrctl.rules.mining import SUGGESTED
+from kgrctl.rules.paths import ground
+from kgrctl.runtime import Runtime
+from kgrctl.scoring import (
+    WEIGHTS,
+    BatchScorer,
+    Explanation,
+    Scores,
+    Trail,
+    as_shares,
+    read_tensors,
+    with_background,
+)
+from kgrctl.store import Artifact
+
+from ..explain import explain
+from ..listing import Outcome
+from .encoder import Questions
+from .knowledge import Knowledge
+from .model import CountedContext, Pretrained
+
+BATCH = {"cpu": 64, "cuda": 512}
+KEPT_BYTES = 2**28  # of encoded questions
+OTHER_PATHS = 0.05  # the strength of all that follow no rule, as if it were a confidence
+
+
+class PretrainedScorer(BatchScorer):
+    """A stored fact is judged by the statistics and rules of the graph less that fact's fold."""
+
+    def __init__(self, model: Pretrained, dataset: Dataset, memory: float = torch.inf) -> None:
+        self.model, self.dataset, self.memory = model.eval(), dataset, memory
+        self._contexts: dict[int | None, CountedContext] = {}
+        self._questions: dict[tuple[int | None, int], Questions] = {}
+        # At worst, every query of a batch asks for another relation.
+        rows = len(dataset.profiles) // 4 + dataset.relations * model.config.max_length
+        most = BATCH[dataset.device.type]
+        self.batch_size = batch_size_for(rows * model.config.width, most, dataset.device)
+        self.context(None)
+
+    def context(self, fold: int | None) -> CountedContext:
+        if fold not in self._contexts:
+            known, graph = Knowledge.of(self.dataset, fold), self.dataset.graph
+            ask = partial(self._question, fold)
+            self._contexts[fold] = CountedContext(
+                graph, known.profiles, memory=self.memory, known=known, questions=ask
+            )
+        return self._contexts[fold]
+
+    def _question(self, fold: int | None, relation: int) -> Questions:
+        """One at a time, so that batch mates cannot change the rounding. The last few are kept."""
+        kept = self._questions
+        if not (found := kept.pop((fold, relation), None)):
+            asked = torch.tensor([relation], device=self.dataset.device)
+            found = self.model.encoder(self.context(fold).known, asked)
+            for key in list(kept)[: max(len(kept) - KEPT_BYTES // found.bytes, 0)]:
+                kept.pop(key, None)
+        kept[fold, relation] = found
+        return found
+
+    @torch.no_grad()
+    def reason(self, rows: Tensor, fold: int | None, trace: bool = False) -> Outcome:
+        return self.model(self.context(fold), self._view(rows), *rows.T[:2].contiguous(), trace)
+
+    def _view(self, rows: Tensor) -> View:
+        graph = self.dataset.graph
+        return View.without(graph, rows) if rows.shape[1] == 3 else View.whole(graph, len(rows))
+
+    def scores(self, rows: Tensor) -> Scores:
+        classes = self.dataset.profiles
+        if rows.shape[1] == 2:
+            found = self.reason(rows, None)
+            return with_background(classes, found.background, found.entity, found.scores)
+        folds, order = fold_of(rows).sort(stable=True)
+        parts = [self.reason(rows[order[folds == f]], f) for f in folds.unique().tolist()]
+        width, nobody = max(part.entity.shape[1] for part in parts), self.dataset.entities
+        fields = (
+            [part.background for part in parts],
+            [F.pad(x.entity, (0, width - x.entity.shape[1]), value=nobody) for x in parts],
+            [F.pad(x.scores, (0, width - x.scores.shape[1])) for x in parts],
+        )
+        return with_background(classes, *(torch.cat(each)[order.argsort()] for each in fields))
+
+    @torch.no_grad()
+    def explain(
+        self, subject: int, relation: int, answers: list[int], count: int, hide: bool = False
+    ) -> Explanation:
+        """The paths of the rules that suggest an answer, and others that carried messages to it."""
+        row = self.dataset.train.new_tensor([[subject, relation, *answers[:hide]]])
+        fold = int(fold_of(row)) if hide else None
+        found = explain(self.reason(row, fold, trace=True), self.model.config, answers, count)
+        known, hidden = self.context(fold).known, self._view(row).hidden.cpu()
+        confidence, support = known.rules.confidence, known.rules.tallies[:, SUGGESTED]
+
+        def with_rules(answer: int, others: list[Trail]) -> list[Trail]:
+            trails = []
+            for rule, steps in ground(
+                known.graph, known.rules, (subject, relation, answer), hidden
+            ):
+                notes = {"confidence": float(confidence[rule]), "support": int(support[rule])}
+                trails.append(Trail(steps, notes["confidence"], notes))
+            ruled = [trail.steps for trail in trails]
+            trails += [t for t in as_shares(others, OTHER_PATHS) if t.steps not in ruled]
+            return sorted(trails, key=lambda trail: -trail.weight)[:count]
+
+        return found._replace(trails=list(map(with_rules, answers, found.trails)))
+
+
+def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> PretrainedScorer:
+    model = Pretrained.of(read_tensors(artifact.path / WEIGHTS), runtime.kernels)
+    return PretrainedScorer(model.to(runtime.device), dataset, runtime.memory())
