@@ -45,12 +45,17 @@ def build() -> typer.Typer:
 def main() -> None:
     # Searching torch's many lasting objects for garbage would add a second to every command.
     gc.set_threshold(10_000, 50, 100)
-    atexit.register(gc.freeze)
+    atexit.register(_spare_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     logger.remove()
     logger.add(_log, format="{message}", level="INFO")
     build()(prog_name="kgrctl")
+
+
+def _spare_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would report its objects as leaks
+        gc.freeze()
 
 
 def _log(message: Any) -> None:

@@ -184,6 +184,9 @@ def _fit(
 
     The penalty keeps the correction small if the sample is.
     """
+    # A single query should not wait for this import. torch's optimisers would take a second more.
+    from scipy.optimize import minimize
+
     scale = {"centre": features.mean(0), "spread": features.std(0, correction=0) + 0.1}
     draw, width = torch.Generator().manual_seed(0), features.shape[1]
     weights = {
@@ -193,20 +196,23 @@ def _fit(
         "inner_bias": torch.randn(HIDDEN, generator=draw),
         "outer": 0.1 * torch.randn(HIDDEN, generator=draw),
     }
-    parameters = [tensor.requires_grad_() for tensor in weights.values()]
-    search = torch.optim.LBFGS(parameters, max_iter=STEPS, line_search_fn="strong_wolfe")
     evidence = float(true.sum()) + 1
     weight = weight * evidence / float((weight * true).sum() + weight.min())
     unseen = math.log(1 - 1 / MISSING_PER_VALID)
 
-    def loss() -> Tensor:
-        search.zero_grad()
-        z = network(weights | scale, features)
-        surprise = F.softplus(z) - torch.where(true, z, F.softplus(z + unseen))
-        sizes = (w.square().sum() * (0.02 if "bias" in k else 1) for k, w in weights.items())
-        total = ((weight * surprise).sum() + PENALTY * sum(sizes)) / evidence
-        total.backward()
-        return total
+    def named(vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([w.numel() for w in weights.values()])
+        return {k: part.view_as(w) for (k, w), part in zip(weights.items(), parts, strict=True)}
 
-    search.step(loss)
-    return {name: tensor.detach() for name, tensor in weights.items()} | scale
+    def loss(values: NDArray) -> tuple[float, NDArray]:
+        tried = named(vector := torch.tensor(values, dtype=torch.float32, requires_grad=True))
+        z = network(tried | scale, features)
+        surprise = F.softplus(z) - torch.where(true, z, F.softplus(z + unseen))
+        sizes = (w.square().sum() * (0.02 if "bias" in k else 1) for k, w in tried.items())
+        total = ((weight * surprise).sum() + PENALTY * sum(sizes)) / evidence
+        return total.item(), torch.autograd.grad(total, vector)[0].double().numpy()
+
+    start = torch.cat([w.flatten() for w in weights.values()]).double().numpy()
+    limits = {"maxiter": STEPS, "maxfun": STEPS * 5 // 4, "maxcor": 30}
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
+    return named(torch.tensor(found.x, dtype=torch.float32)) | scale

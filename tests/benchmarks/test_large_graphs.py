@@ -111,7 +111,7 @@ def test_unreachable_entities_in_the_release(benchmark, record, release):
     assert slower["ranked"] > 0
 
 
-def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, release, tmp_path):
+def test_human_genes(benchmark, record, cli, release, tmp_path):
     """The release cannot read that folder, so both get the splits that this version makes."""
     made = cli("prep", SHARED / "folders" / "human-genes")
     dataset = Dataset.load(Workspace(cli.workspace).open(made["id"]), torch.device("cpu"))
@@ -120,14 +120,19 @@ def test_human_genes_and_a_graph_of_wikikg2s_size(benchmark, record, cli, releas
         rows = dataset.named(getattr(dataset, split))
         rows.write_csv(folder / f"{split}.txt", separator="\t", include_header=False)
     ours = benchmark.pedantic(run_through, (tmp_path / "ours", folder, 5, 5000), rounds=1)
-    ask = "predict --data graph --head gene:7157 --relation involved_in"
-    ours["first answer"] = measured(Cli(tmp_path / "ours"), ask)[1]["seconds"]
     theirs = run_through(tmp_path / "theirs", folder, 1.5, 1000, release)
-    theirs["first answer"] = measured(Cli(tmp_path / "theirs"), ask, env=release)[1]["seconds"]
     record(ours=ours, release=theirs, ratios=ratios(ours, theirs))
-    huge = run_through(tmp_path / "huge", wikikg2_like(tmp_path / "wiki"), 2, 200)
-    record(wikikg2=huge, **{"over human-genes": ratios(huge, ours)})
     assert ours["mrr"] > 2 * ours["counting"]
+
+
+def test_a_graph_of_wikikg2s_size_and_a_first_answer(benchmark, record, tmp_path):
+    genes = run_through(tmp_path / "genes", SHARED / "folders" / "human-genes", 0.75, 1000)
+    ask = "predict --data graph --head gene:7157 --relation involved_in"
+    genes["first answer"] = measured(Cli(tmp_path / "genes"), ask)[1]["seconds"]
+    given = tmp_path / "huge", wikikg2_like(tmp_path / "wiki"), 2, 100
+    huge = benchmark.pedantic(run_through, given, rounds=1)
+    record(genes=genes, wikikg2=huge, ratios=ratios(huge, genes))
+    assert huge["mrr"] >= huge["counting"]
 
 
 def test_a_quarter_of_yago(benchmark, record, release, tmp_path):

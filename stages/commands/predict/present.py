@@ -138,7 +138,7 @@ def _text(model: Model, rows: list[Row], internals: bool) -> str:
                 "" if path["rule_weight"] is None else f"  (rule weight {path['rule_weight']:.2f})"
             )
             if path["confidence"] is not None:
-                rule = f"  (rule: confidence {path['confidence']:.2f}, support {path['support']:,})"
+                rule = f"  (rule: confidence {path['confidence']:.2g}, support {path['support']:,})"
             part = f"  (from {path['part']})" * bool(path["part"])
             out.append(
                 plain(f"      {path['weight']:4.0%}  {_chain(model, row, path)}{rule}{part}")
