@@ -154,6 +154,7 @@ def test_the_top_level_registry_is_the_shipped_one():
 @pytest.mark.parametrize("name", published())
 def test_every_registered_dataset_matches_its_source(cli, name):
     sources = json.loads((SHARED / "sources.json").read_text())
+    sources |= json.loads((SHARED / "sources-added.json").read_text())
     assert sources.keys() == published().keys()
     files, counts = sources[name]["files"], sources[name]["counts"]
     ours = [(file["url"], file.get("sha256")) for file in published()[name]["files"]]
