@@ -63,6 +63,13 @@ class View(Generic[G]):
             relation = inverse = torch.full_like(relation, ANY_RELATION)
         return View(graph, torch.stack([subject, target, relation, inverse], 1))
 
+    @staticmethod
+    def of(graph: Graph, rows: Tensor, *, whole_pair: bool = False) -> View[Graph]:
+        """Each row is a query; or a directed triple, which is then hidden from its query."""
+        if rows.shape[1] == 3:
+            return View.without(graph, rows, whole_pair=whole_pair)
+        return View.whole(graph, len(rows))
+
     def hides(
         self,
         query: Tensor,

@@ -27,10 +27,7 @@ class RuleScorer(BatchScorer):
         self.classes = Classes.single(dataset.entities, dataset.device)
 
     def scores(self, rows: Tensor) -> Scores:
-        view = View.whole(self.graph, len(rows))
-        if rows.shape[1] == 3:
-            view = View.without(self.graph, rows.cpu())
-        asked = rows[:, :2].cpu(), view.hidden
+        asked = rows[:, :2].cpu(), View.of(self.graph, rows.cpu()).hidden
         entity, signs = gather(self.graph, self.rules, *asked, CANDIDATES, analogies=False)
         best, total = (signs[:, :, first:PRECISION:BY_LENGTH] for first in (0, 1))
         score = best.amax(2) + AGREEMENT * total.sum(2).double().log1p().float()

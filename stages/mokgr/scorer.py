@@ -40,10 +40,7 @@ class MokgrScorer(BatchScorer):
     @torch.no_grad()
     def reason(self, rows: Tensor, trace: bool = False) -> Outcome:
         """Each row is a query; or a directed triple, which is then hidden from its query."""
-        graph, whole_pair = self.context.graph, bool(self.model.card.hides_pairs)
-        view = View.whole(graph, len(rows))
-        if rows.shape[1] == 3:
-            view = View.without(graph, rows, whole_pair=whole_pair)
+        view = View.of(self.context.graph, rows, whole_pair=bool(self.model.card.hides_pairs))
         return self.model(self.context, view, *rows.T[:2].contiguous(), trace)
 
     def scores(self, rows: Tensor) -> Scores:

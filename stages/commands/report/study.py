@@ -24,9 +24,9 @@ class Study:
         self.workspace, self.split, self.gpus = workspace, split, gpus
         self.data = prepared(workspace, data, names)
         self.unseen = split == "test" and "ind_entities" in self.data.artifact.results
-        found = models_of(workspace, self.data).items()
-        self.models = {k: model for k, model in found if not self.unseen or is_portable(model)}
-        if names or not self.models:
+        found = {} if names else models_of(workspace, self.data)
+        self.models = {k: x for k, x in found.items() if not self.unseen or is_portable(x)}
+        if not self.models:
             names = names or [untrained_model(self.data)]
             self.models = {
                 name: find_model(workspace, name, self.data, gpus=gpus) for name in names

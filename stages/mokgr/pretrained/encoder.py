@@ -30,7 +30,6 @@ class Questions(NamedTuple):
     """What the network makes of a graph, for each of Q relations. R includes the self-loop."""
 
     asked: Tensor  # [Q, D]
-    relations: Tensor  # [Q, R, D]
     by_relation: Tensor  # [Q, R, D]: what an edge adds to an entity's sums
     features: Tensor  # [Q, U, D]: of each profile
     counts: Tensor  # [Q, U]: the log of one more than its count as an answer
@@ -74,7 +73,7 @@ class StatisticsEncoder(nn.Module):
         z = torch.cat([z, self.loop(itself)[:, None]], 1)
         by_relation, *tables = self.tables(z).split(self.sizes, 2)
         profiles = self._profiles(known.profiles, asked, itself, by_relation)
-        return Questions(itself, z, by_relation, *profiles, tables)
+        return Questions(itself, by_relation, *profiles, tables)
 
     def _relations(self, known: Knowledge, asked: Tensor) -> Tensor:
         """[Q, R, D]. Each is mixed with its inverse, and with what its holders also hold."""

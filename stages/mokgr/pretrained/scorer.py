@@ -29,11 +29,11 @@ from kgrctl.store import Artifact
 
 from ..explain import explain
 from ..listing import Outcome
+from ..scorer import BUDGETED_BATCH
 from .encoder import Questions
 from .knowledge import Knowledge
 from .model import CountedContext, Pretrained
 
-BATCH = {"cpu": 64, "cuda": 512}
 KEPT_BYTES = 2**28  # of encoded questions
 OTHER_PATHS = 0.05  # the strength of all that follow no rule, as if it were a confidence
 
@@ -47,7 +47,7 @@ class PretrainedScorer(BatchScorer):
         self._questions: dict[tuple[int | None, int], Questions] = {}
         # At worst, every query of a batch asks for another relation.
         rows = len(dataset.profiles) // 4 + dataset.relations * model.config.max_length
-        most = BATCH[dataset.device.type]
+        most = BUDGETED_BATCH[dataset.device.type]
         self.batch_size = batch_size_for(rows * model.config.width, most, dataset.device)
         self.context(None)
 
@@ -73,11 +73,8 @@ class PretrainedScorer(BatchScorer):
 
     @torch.no_grad()
     def reason(self, rows: Tensor, fold: int | None, trace: bool = False) -> Outcome:
-        return self.model(self.context(fold), self._view(rows), *rows.T[:2].contiguous(), trace)
-
-    def _view(self, rows: Tensor) -> View:
-        graph = self.dataset.graph
-        return View.without(graph, rows) if rows.shape[1] == 3 else View.whole(graph, len(rows))
+        view = View.of(self.dataset.graph, rows)
+        return self.model(self.context(fold), view, *rows.T[:2].contiguous(), trace)
 
     def scores(self, rows: Tensor) -> Scores:
         classes = self.dataset.profiles
@@ -102,7 +99,7 @@ class PretrainedScorer(BatchScorer):
         row = self.dataset.train.new_tensor([[subject, relation, *answers[:hide]]])
         fold = int(fold_of(row)) if hide else None
         found = explain(self.reason(row, fold, trace=True), self.model.config, answers, count)
-        known, hidden = self.context(fold).known, self._view(row).hidden.cpu()
+        known, hidden = self.context(fold).known, View.of(self.dataset.graph, row).hidden.cpu()
         confidence, support = known.rules.confidence, known.rules.tallies[:, SUGGESTED]
 
         def with_rules(answer: int, others: list[Trail]) -> list[Trail]:

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from kgrctl.graph.adjacency import Graph, invert
+from kgrctl.graph.adjacency import Graph, invert, offsets
 from kgrctl.graph.hiding import NO_GAP
 from kgrctl.kernels.cpu.launch import kernel
 from kgrctl.rules.mining import FIRED, RIGHT, Rules
@@ -39,7 +38,7 @@ class Statistics:
         kinds = graph.loop
         holders = torch.bincount(graph.run_relation, minlength=kinds + 1)[:-1]
         totals, seen = torch.zeros(kinds * TOTALS, dtype=torch.float64), torch.zeros_like(holders)
-        ptr = F.pad(holders.clamp(max=HOLDERS).cumsum(0), (1, 0))
+        ptr = offsets(holders.clamp(max=HOLDERS))
         sample = torch.empty(int(ptr[-1]), dtype=torch.int32)
         _total(*edges_of(graph), graph.entities, holders, ptr, seen, sample, totals)
         companion = torch.full((kinds, min(kinds, COMPANIONS)), kinds, dtype=torch.int32)
@@ -51,7 +50,7 @@ class Statistics:
 
     def pairs(self, rules: Rules, asked: Tensor) -> tuple[Tensor, Tensor]:
         """[Q, R, PAIR] for some distinct relations and all others, and [Q, ASKED] for each."""
-        kinds, every = len(self.single), torch.arange(len(asked))
+        kinds = len(self.single)
         ends = torch.stack([asked, invert(asked, kinds // 2)], 1).flatten()
         forth = torch.zeros(len(ends), kinds + 1)
         forth.scatter_(1, self.companion[ends].long(), self.share[ends])
@@ -78,7 +77,7 @@ class Statistics:
         planes = together, together.roll(kinds // 2, 2), same, in_rules[:-1].view(-1, 8, kinds)
         fired = rules.tallies[rule, FIRED] / sampled
         figures = torch.stack([confidence, recall, recall * confidence, fired * confidence], 1)
-        own = torch.zeros(len(every), ASKED)
+        own = torch.zeros(len(asked), ASKED)
         own.scatter_reduce_(0, owner[:, None].expand_as(figures), figures, "amax")
         return torch.cat(planes, 1).sqrt_().transpose(1, 2), own.sqrt_()
 
