@@ -78,7 +78,8 @@ def stage_command(stage: Stage) -> Callable[..., Report]:
         kind = list[str] | None if each.many else str | None
         parameters.append(_flag(each.role, kind, each.help, default))
     parameters.append(_flag("name", str | None, "What to call the result."))
-    parameters += map(_option, options(stage.config).values())
+    roles = [each.role for each in stage.inputs]
+    parameters += (_option(x) for x in options(stage.config).values() if x.name not in roles)
     parameters.append(_flag("config", Path | None, "A TOML file of options; flags beat it."))
     parameters.append(_flag("force", bool, "Run even if the result is cached.", False))
     return _signed(invoke, parameters, stage.help)

@@ -42,18 +42,23 @@ class Card:
     def write(self, folder: Path) -> None:
         pl.DataFrame([asdict(self)], SCHEMA).write_ipc(folder / CARD)
 
+    def places(self, dataset: Dataset) -> list[int]:
+        """The model's row for the graph's directed relations and its self-loop, by name; or -1."""
+        place, count = {name: row for row, name in enumerate(self.relations)}, len(self.relations)
+        stored = [place.get(name, -1) for name in _relations(dataset)]
+        return [*stored, *(row + count * (row >= 0) for row in stored), 2 * count]
+
     def rows(self, dataset: Dataset) -> list[int]:
-        """The model's row for the graph's directed relations and its self-loop, by name."""
-        wanted, count = _relations(dataset), len(self.relations)
-        place = {name: row for row, name in enumerate(self.relations)}
-        if unknown := [name for name in wanted if name not in place]:
+        """The same for a model that must know every relation."""
+        rows = self.places(dataset)
+        pairs = zip(_relations(dataset), rows, strict=False)
+        if unknown := [name for name, row in pairs if row < 0]:
             raise UserError(
                 f"The model does not know {len(unknown)} of this graph's relations, such as "
                 f"{', '.join(map(repr, unknown[:3]))}. Train it on a graph that has them, "
                 "or give --model pretrained."
             )
-        stored = [place[name] for name in wanted]
-        return [*stored, *(row + count for row in stored), 2 * count]
+        return rows
 
 
 def _relations(dataset: Dataset) -> list[str]:

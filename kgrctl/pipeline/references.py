@@ -131,7 +131,7 @@ def find_input(
     origin = artifact.inputs["data"]
     called = names.borne_by(origin)
     portable = wanted.portable and is_portable(artifact)
-    if portable and (explicit or stale_too):
+    if portable and (explicit or stale_too or wanted.earlier):
         return artifact
     if data.name in called:
         raise UserError(

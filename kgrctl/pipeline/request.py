@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import UserError
 from ..store import Artifact
-from .options import Config, DeviceConfig, read_options
+from .options import Config, DeviceConfig, options, read_options
 from .stage import Input, Job, Source, Stage, Values
 
 LIBRARIES = ("torch", "numba", "triton", "numpy", "polars", "h5py")
@@ -37,9 +37,12 @@ def sort_arguments(
     given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
     first = Input("source" if stage.locate else "data", "", many=stage.several_datasets)
     references: dict[str, str] = {}
+    declared = options(stage.config)
     for each in (first, *stage.inputs):
         if each.role not in given and not (each.made_by or each.optional):
             raise UserError(f"{stage.name} needs {each.role!r}.")
+        if (namesake := declared.get(each.role)) and given.get(each.role) in namesake.choices:
+            continue
         value = given.pop(each.role, [])
         texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
         if each.many:

@@ -237,6 +237,8 @@ class Runner:
             if stage.input(role).many and found.id in (other.id for other in inputs.values()):
                 raise UserError(f"{text!r} is given twice, perhaps under another name.")
             inputs[role] = found
+        about = data.artifact.results | {"inputs": dict(inputs)}
+        configs = resolve(stage, given, about) if references else configs
         upstream, spent = {}, 0.0
         for each in stage.inputs:
             if each.made_by and each.role not in inputs and any(map(each.needed, usable(configs))):
@@ -247,7 +249,7 @@ class Runner:
                 spent += each.time_share if _shares_budget(each, result.artifact, given) else 0
         if spent:
             given = given | {"max_minutes": round(given["max_minutes"] * (1 - spent), 6)}
-            configs = resolve(stage, given, data.artifact.results)
+            configs = resolve(stage, given, about)
         return configs, inputs, upstream
 
     def _check_free(self, stage: Stage, data: Data, name: str) -> None:

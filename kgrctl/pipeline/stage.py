@@ -25,7 +25,10 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Input:
-    """An artifact that a stage reads besides its dataset. The flag `--<role>` names it."""
+    """An artifact that a stage reads besides its dataset. The flag `--<role>` names it.
+
+    If an option has the same name, the flag also takes that option's choices, and sets it to those.
+    """
 
     role: str
     help: str
@@ -34,6 +37,7 @@ class Input:
     made_by: str | None = None
     only_maker: bool = False  # no other stage's artifact will do
     portable: bool = False  # a model from another dataset will do, if it can score this one
+    earlier: bool = False  # so will one whose name belongs to an earlier version of this dataset
     # The flag may be repeated. The job then gets the roles "model", "model.2" and so on.
     many: bool = False
     optional: bool = False
@@ -74,7 +78,8 @@ class Stage:
     # Filled from the config and the inputs' names, as by `str.format`.
     default_name: str = ""
     inputs: tuple[Input, ...] = ()
-    # Defaults for (the user's options, the dataset's results, "cpu" or "cuda").
+    # Defaults for (the user's options, the dataset's results, "cpu" or "cuda"). Once the inputs
+    # that the user named are found, those results also hold them by role, as "inputs".
     preset: Callable[[Values, Mapping[str, Any], str], Values] = lambda given, data, device: {}
     # For models: (artifact, Dataset, Runtime) -> Scorer.
     scorer: str | None = None

@@ -138,6 +138,20 @@ class Artifact:
         """One of the artifacts that this one was made from."""
         return Artifact.open(self.path.with_name(self.inputs[role])).verified()
 
+    def lineage(self) -> dict[str, Artifact]:
+        """This and all that it was made from, by id, each after its inputs. None is verified."""
+        found: dict[str, Artifact] = {}
+        waiting = [self]
+        while waiting:
+            if used := next((x for x in waiting[-1].inputs.values() if x not in found), None):
+                if used in (artifact.id for artifact in waiting):
+                    raise Damaged(self.path, "it is among its own inputs")
+                waiting.append(Artifact.open(self.path.with_name(used)))
+            else:
+                last = waiting.pop()
+                found[last.id] = last
+        return found
+
     @property
     def graph(self) -> str:
         """A hash of a dataset's names and split triples, whatever its attributes."""

@@ -57,7 +57,8 @@ class Budget:
 
     def reserve(self, state: State) -> float:
         """The seconds to set aside for the last validation, and for all that follows it."""
-        work = self.samples(state)[0] + self.task.tuning_queries
+        passes = 1 + (self.task.has_start and not state.history)
+        work = passes * self.samples(state)[0] + self.task.tuning_queries
         seconds = MARGIN * work * self.query_seconds(state) + self.after_tuning(state)
         return min(seconds, CLOSING_SHARE * 60 * (self.config.max_minutes or 0))
 
@@ -80,7 +81,8 @@ class Budget:
     def query_seconds(self, state: State) -> float:
         """To rank one query: as measured or, until the first validation, as training suggests."""
         if state.history:
-            return state.validation_seconds / (len(state.history) * state.sample)
+            passes = len(state.history) + self.task.has_start
+            return state.validation_seconds / (passes * state.sample)
         return self.task.scoring_cost * state.seconds / max(state.queries, 1)
 
     def _calibration_seconds(self, state: State, size: int) -> float:

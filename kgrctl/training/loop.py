@@ -67,6 +67,7 @@ class _Run:
         self.budget, self.deadline = Budget(job.config, dataset, task), math.inf
         self.optimiser, self.state = Optimiser(job.config, task), State()
         self.best: checkpoint.Weights = {}
+        self.start = self.snapshot() if task.has_start else {}
         on_one_gpu = dataset.device.type == "cuda" and collectives.world_size() == 1
         self.replay = Replay(task, self.optimiser) if on_one_gpu and task.replayable else None
         self.orders: dict[int, Tensor] = {}
@@ -232,13 +233,15 @@ class _Run:
         state, loss = self.state, self.mean_loss()
         state.sample, state.calibration_sample = self.budget.samples(state)
         start = clock()
+        if self.start and not state.history:
+            self.validate_start()
         self.optimiser.swap_mean()
         mrr, weights = self.validate(), self.snapshot()
         self.optimiser.swap_mean()
         (took,) = collectives.all_reduce_max(clock() - start)
         state.validation_seconds += took
         state.checks, state.stale = self.schedule.marks(state), state.stale + 1
-        if mrr >= state.best_mrr:
+        if mrr >= state.best_mrr and mrr > state.start_mrr:
             state.stale *= mrr == state.best_mrr
             state.best_mrr, self.best = mrr, weights
         if state.stale >= self.config.patience and not state.plateau:
@@ -248,6 +251,15 @@ class _Run:
         state.history.append({"step": state.step, **figures, **self.task.statistics()})
         self.loss_sum, self.loss_steps = torch.zeros_like(self.loss_sum), 0
         logger.info("epoch {:.2f}  {:.0f} s  loss {:.4g}  valid MRR {:.4f}", *figures.values())
+
+    def validate_start(self) -> None:
+        """This waits for the first validation, which fixes the sample."""
+        state, trained = self.state, self.snapshot()
+        self.task.model.load_state_dict(self.start)
+        state.start_mrr = state.best_mrr = self.validate()
+        self.task.model.load_state_dict(trained)
+        self.best = self.start
+        logger.info("The start has valid MRR {:.4f}", state.start_mrr)
 
     def snapshot(self) -> checkpoint.Weights:
         return {name: tensor.clone() for name, tensor in self.task.model.state_dict().items()}
@@ -273,6 +285,13 @@ class _Run:
             **self.job.runtime.report(),
             **tuned,
         }
+        if self.start:
+            results |= {
+                "start_mrr": state.start_mrr,
+                "kept_start": state.best_mrr == state.start_mrr,
+            }
+            if results["kept_start"]:
+                logger.warning("Training validated no better than its start, so that is kept.")
         self.task.model.eval()
         with torch.no_grad():
             scorer, mrr = self.task.scorer(), results["valid_mrr"]

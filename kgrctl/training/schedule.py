@@ -25,6 +25,7 @@ class State:
     sample: int = 0  # validation triples, fixed at the first validation
     calibration_sample: int = 0  # likewise; small validation sets do not limit it
     best_mrr: float = -1.0
+    start_mrr: float = -1.0  # that of the first weights, if they are a model
     stale: int = 0  # validations since the best
     plateau: int = 0  # the step at which patience ran out, or 0
     pieces: int = 1  # into which a batch is cut, to fit in memory

@@ -23,6 +23,7 @@ class Task(ABC):
     # Whether a GPU may record a step and replay it. `loss` and `after_backward` must then take all
     # their sizes from `graph.padding`, read nothing back, and keep all their state in tensors.
     replayable = False
+    has_start = False  # whether the first weights are a model, to be kept unless training beats it
     muon = 0.0  # the rate of orthogonalised steps for `matrices`, relative to Adam's
     tuning_passes = 0  # how many validations `tune` may run
     tuning_queries = 0.0  # the time for the rest of `tune`, as a number of ranked queries

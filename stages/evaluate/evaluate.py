@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import polars as pl
 import torch
-from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.errors import UserError
 from kgrctl.graph.adjacency import shuffled
 from kgrctl.inference.counting import AnswerCounts, Backed
+from kgrctl.inference.seen import seen_by
 from kgrctl.pipeline.progress import bar, clock, compiling
 from kgrctl.ranking import RANKS, RELIABILITY, rank
 from kgrctl.rules.baseline import RuleScorer
 from kgrctl.scoring import load_scorer, read_curve
 from kgrctl.stage import Job, Values
-from kgrctl.store import Artifact
 from kgrctl.training import collectives
 
 from . import EvalConfig
@@ -28,7 +27,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     stored = torch.cat([dataset.valid, dataset.test]) if unseen else getattr(dataset, config.split)
     model = job.inputs["model"]
     scorer, held_out = load_scorer(model, dataset, job.runtime), len(stored)
-    stored = _unseen_by(model, dataset, stored)
+    stored = stored[~seen_by(model, dataset, stored)]
     if not len(stored):
         why = " that the model was not trained on" * bool(held_out)
         raise UserError(f"The dataset has no {config.split} triples{why}.")
@@ -83,19 +82,3 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         },
         **job.runtime.report(),
     }
-
-
-def _unseen_by(model: Artifact, dataset: Dataset, triples: Tensor) -> Tensor:
-    """The triples, less any that a model from another dataset was trained on."""
-    roles = [role for role in model.inputs if role.partition(".")[0] == "data"]
-    if dataset.artifact and model.made_from(dataset.artifact):
-        roles.remove("data")
-    if not roles:
-        return triples
-    fresh = dataset.named(triples).with_row_index()
-    for role in roles:
-        trained = Dataset.load(model.input(role), torch.device("cpu"))
-        fresh = fresh.join(
-            trained.named(trained.train), on=["head", "relation", "tail"], how="anti"
-        )
-    return triples[fresh["index"].sort().to_list()]

@@ -4,13 +4,14 @@ from kgrctl.stage import Input, Stage
 
 from .config import MokgrConfig
 from .presets import preset
+from .pretrained import CARD, NOTES
 
 stage = Stage(
     name="train-mokgr",
     help="Train MoKGR, a path reasoner with mixtures of length and pruning experts.",
-    version=4,
+    version=4 + CARD["version"],
     config=MokgrConfig,
-    run=f"{__name__}.task:train",
+    run=f"{__name__}.training:train",
     kind="model",
     default_name="mokgr",
     preset=preset,
@@ -18,8 +19,17 @@ stage = Stage(
     graphs="same relations",
     parallel=True,
     reads_attributes=False,
-    search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5", "max_length=3:6"),
+    search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5"),
+    path_notes=NOTES,
     inputs=(
+        Input(
+            "start",
+            "An earlier MoKGR to update, pretrained, or scratch. [default: pretrained, unless "
+            "an option or the preset asks for another network]",
+            portable=True,
+            earlier=True,
+            optional=True,
+        ),
         Input(
             "ppr",
             "The PageRank that restricts queries. [default with --subgraphs: ppr, made if missing]",

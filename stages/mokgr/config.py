@@ -20,6 +20,7 @@ class MokgrConfig(TrainingConfig):
     preset: Literal["tuned", "paper"] = option(
         "tuned", "Where unset options come from: our stronger layer, or the paper's model."
     )
+    start: Literal["pretrained", "scratch"] = option("scratch", "The network; see the input.")
 
     width: int = option(32, "Hidden width D.", 2, 128)
     attention_width: int = option(5, "Inner width of the attention (13).", 1, 32)

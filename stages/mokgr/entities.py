@@ -160,7 +160,6 @@ class EntityFeatures(Features):
         return self.prior_with_ends(prior, row)
 
     def prior_of_sample(self, entity: Tensor) -> Tensor:
-        """[B, S]: the same for entities that all queries share."""
         profile = self.index.of_entity.take(entity)
         counts = self.index.count(profile, self.counted[:, None], self.kernels)
         features = self.encoder.encode(self.index, profile)

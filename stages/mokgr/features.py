@@ -40,6 +40,10 @@ class Features(ABC):
     def prior(self, query: Tensor, entity: Tensor, encoded: Encoded) -> Tensor:
         """Each entity's score for its query, before any message."""
 
+    @abstractmethod
+    def prior_of_sample(self, entity: Tensor) -> Tensor:
+        """[B, S]: the same for entities that all queries share."""
+
     def rows_with_ends(self, nodes: Nodes, row: Tensor) -> Tensor:
         for end in () if self.view.is_whole else (1, 0):
             own = nodes.entity == self.view.hidden[:, end].take(nodes.query)

@@ -11,7 +11,6 @@ from kgrctl.graph.profiles import Classes
 from kgrctl.kernels import Kernels
 
 from .context import GraphContext
-from .entities import EntityFeatures
 from .listing import Outcome
 
 # The background is exact while a query has at most so many profiles and known answers together.
@@ -20,11 +19,12 @@ SAMPLE = {"cpu": 2**10, "cuda": 2**13}  # otherwise, so many entities stand for 
 ABSENT = -1e9
 
 
-def is_exact(context: GraphContext, filtered: bool) -> bool:
+def is_exact(context: GraphContext, filtered: bool, cost: int = 1) -> bool:
+    """`cost` is that of a profile, if it is encoded anew for each relation that is asked."""
     graph = context.graph
     sizes = graph.run_start.diff().double()
     answers = float(sizes @ sizes) / len(graph.target) if filtered else 0  # of an average query
-    return len(context.classes) + answers <= EXACT[graph.device.type]
+    return cost * len(context.classes) + answers <= EXACT[graph.device.type]
 
 
 def cross_entropy(
@@ -45,8 +45,7 @@ def cross_entropy(
         background = outcome.background + _unlisted(context.classes, entity, rival, triples, known)
     else:
         sample, weight = _sample(graph)
-        features = outcome.features
-        prior = features.prior_of_sample(sample) if isinstance(features, EntityFeatures) else 0
+        prior = outcome.features.prior_of_sample(sample) if outcome.features else 0
         taken = _listed(sample, entity)
         taken = taken | known.among(subject, relation, sample, kernels) if known else taken
         background = prior + weight.log().masked_fill(taken, ABSENT)

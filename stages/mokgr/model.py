@@ -16,6 +16,7 @@ from kgrctl.scoring import Card
 from .config import MokgrConfig
 from .context import GraphContext, Subgraphs
 from .entities import Encodings, EntityEncoder, EntityFeatures
+from .inheriting import inherit
 from .propagation import Beginning, Propagation
 from .relations import NamedLayer
 from .scorer import MokgrScorer
@@ -42,10 +43,7 @@ class MoKGR(Propagation):
         if rows != list(range(2 * len(self.card.relations) + 1)):
             card = Card.of(dataset, self.card.features, self.card.hides_pairs)
             model = MoKGR(self.config, card, self.kernels).to(dataset.device)
-            weights = self.state_dict().items()
-            model.load_state_dict(
-                {k: v[rows] if BY_RELATION.fullmatch(k) else v for k, v in weights}
-            )
+            inherit(model, self.state_dict(), rows, BY_RELATION)
         return MokgrScorer(model, GraphContext.of(dataset, self.card.features, subgraphs, memory))
 
     def with_encodings(self, context: GraphContext) -> GraphContext:

@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from kgrctl.config import read_toml
+from kgrctl.errors import UserError
 from kgrctl.stage import Values
+
+from .config import MokgrConfig
+from .starts import SHIPPED_SHAPE, inherited, needs_scratch, stored_config
 
 Counts = Mapping[str, Any]  # the results of `prep`
 TABLES = read_toml(Path(__file__).with_suffix(".toml"))
@@ -38,6 +42,46 @@ RULES = few_triples_per_relation, small_and_dense, large, large_with_many_relati
 
 
 def preset(given: Values, data: Counts, device: str) -> Values:
+    inputs, prepared = data.get("inputs", {}), "profile" in data
+    if earlier := inputs.get("start"):
+        start = stored_config(earlier)
+        network = inherited(start, given, inputs)
+        if start.start == "scratch":
+            return update(from_scratch(given | {"preset": start.preset}, data, device)) | network
+        values = from_pretrained(data, device)
+        return (update(values) if earlier.stage == "train-mokgr" else values) | network
+    if given.get("start", usual_start(given, data, device)) == "scratch":
+        return from_scratch(given, data, device)
+    if given.get("preset") == "paper":
+        raise UserError("The paper's model starts from scratch. Drop --start or --preset.")
+    network = inherited(SHIPPED_SHAPE.config, given, inputs)
+    return network | (from_pretrained(data, device) if prepared else {})
+
+
+def usual_start(given: Values, data: Counts, device: str) -> str:
+    if given.get("preset") == "paper" or needs_scratch(given, data.get("inputs", {})):
+        return "scratch"
+    better_so = TABLES["from_scratch"][device]
+    return "scratch" if data.get("benchmark") in better_so else "pretrained"
+
+
+def from_pretrained(data: Counts, device: str) -> Values:
+    """As many queries as the graph has things to teach, up to a fixed number."""
+    values, edges = TABLES["pretrained"]["any"] | TABLES["pretrained"][device], 2 * data["train"]
+    passes, more, most = (values.pop(key) for key in ("passes", "more", "most"))
+    return values | _steps(
+        min(passes * edges + more, most, LIMITS["most_tuning_epochs"] * edges), edges, values
+    )
+
+
+def update(values: Values) -> Values:
+    """A trained model needs only a short and gentle run."""
+    table = TABLES["update"]
+    shares = {name: values.get(name, getattr(MokgrConfig, name)) * table[name] for name in table}
+    return values | shares | {"validations": 1}
+
+
+def from_scratch(given: Values, data: Counts, device: str) -> Values:
     benchmark = data.get("benchmark") or ""
     if given.get("preset") == "paper":
         return paper(benchmark)
@@ -85,6 +129,10 @@ def schedule(data: Counts, values: Values, device: str) -> Values:
     passes, more = LIMITS["enough" if values.get("profiles", True) else "enough_without_profiles"]
     affordable = max(LIMITS["work"][device] / query_cost(data, values), LIMITS["fewest_queries"])
     queries = min(affordable, passes * edges + more, LIMITS["most_epochs"] * edges)
+    return _steps(queries, edges, values)
+
+
+def _steps(queries: float, edges: int, values: Values) -> Values:
     batch = min(values["batch_size"], max(4, edges // LIMITS["steps_per_epoch"]))
     found = {"epochs": round(queries / edges, 3) or queries / edges, "batch_size": batch}
     return found | ({"muon": 0} if batch < LIMITS["muon_batch"] else {})

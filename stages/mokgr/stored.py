@@ -7,37 +7,43 @@ import re
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, Card, read_tensors
-from kgrctl.stage import Values
 from kgrctl.store import Artifact
 
-from .config import MokgrConfig
 from .context import Subgraphs
 from .model import MoKGR
+from .pretrained.model import Pretrained
+from .pretrained.scorer import PretrainedScorer
 from .scorer import MokgrScorer
+from .starts import stored_config
 
-VERSION_1: Values = {"query_rank": 0, "deep_profiles": False, "muon": 0}  # it had no such options
 # Up to version 3, a layer held its relations' vectors itself.
 EARLIER_NAME = re.compile(r"(layers\.\d+)\.(relation|scale|mix|basis)")
 
 
-def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer:
-    options = (VERSION_1 if artifact.manifest["version"] == 1 else {}) | artifact.config
-    card, hide = Card.read(artifact), options.pop("hide", None)
-    config = MokgrConfig.of(options)
+def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer | PretrainedScorer:
+    config, card = stored_config(artifact), Card.read(artifact)
+    memory = min(runtime.memory(), (config.max_memory or math.inf) * 1e9)
+    if config.start == "pretrained":
+        tuned = Pretrained.of(weights_of(artifact), runtime.kernels, config, card.places(dataset))
+        return PretrainedScorer(tuned.to(runtime.device), dataset, memory)
     if card.hides_pairs is None:
         trained_on = Dataset.load(artifact.input("data"), torch.device("cpu"))
+        hide = artifact.config.get("hide")
         pairs = hide == "pair" if hide else trained_on.pairs_apart
         card = replace(card, features=config.features, hides_pairs=pairs)
     model = MoKGR(config, card, runtime.kernels)
-    weights = read_tensors(artifact.path / WEIGHTS)
-    model.load_state_dict({_current(name): tensor for name, tensor in weights.items()})
+    model.load_state_dict(weights_of(artifact))
     subgraphs = Subgraphs.of(artifact.input("ppr")) if "ppr" in artifact.inputs else None
-    memory = min(runtime.memory(), (config.max_memory or math.inf) * 1e9)
     return model.to(runtime.device).bind(dataset, subgraphs, memory)
+
+
+def weights_of(model: Artifact) -> dict[str, Tensor]:
+    return {_current(name): tensor for name, tensor in read_tensors(model.path / WEIGHTS).items()}
 
 
 def _current(name: str) -> str:

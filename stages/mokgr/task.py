@@ -1,4 +1,4 @@
-"""Train MoKGR."""
+"""Train the MoKGR that knows relations by name, on queries whose own edge is hidden."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from kgrctl.runtime import Runtime
 from kgrctl.scoring import Card, score
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
-from kgrctl.training import Task, collectives, fit
+from kgrctl.training import Task, collectives
 
 from . import pruners
 from .balance import Balance
@@ -120,10 +120,3 @@ class MokgrTask(Task):
         mrr, threshold = max(results)[0], -max(results)[1]
         gate.threshold.fill_(threshold)
         return {"valid_mrr": mrr, "stop_threshold": None if threshold == torch.inf else threshold}
-
-
-def train(job: Job[MokgrConfig]) -> Values:
-    dataset = Dataset.load(job.inputs["data"], job.runtime.device)
-    return fit(
-        job, dataset, lambda: MokgrTask(job.config, dataset, job.runtime, job.inputs.get("ppr"))
-    )

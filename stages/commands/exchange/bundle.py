@@ -31,31 +31,24 @@ def write_model(workspace: Workspace, model: Artifact, path: Path) -> str:
     own = [name for name, found in names.artifacts.get(dataset.id, {}).items() if found == model.id]
     index = {"format": FORMAT, "id": model.id, "name": [*own, "model"][0], "dataset": dataset.id}
     index |= {"data": [*names.borne_by(dataset.id), "data"][0]}
+    parts = lineage(model, dataset).values()
 
     def write(partial: Path) -> None:
         with ZipFile(partial, "w", ZIP_DEFLATED, compresslevel=1) as bundle:
             bundle.writestr(INDEX, json.dumps(index))
-            for artifact in lineage(model, dataset).values():
+            for artifact in parts:
                 for name in (MANIFEST, *artifact.manifest["files"]):
                     bundle.write(artifact.path / name, f"{artifact.id}/{name}")
 
     replace_file(path, write)
-    return "the model, with every triple of its dataset,"
+    graphs = len({part.graph for part in parts if part.kind == "dataset"})
+    which = "its dataset" if graphs == 1 else f"the {graphs} datasets that it was trained on"
+    return f"the model, with every triple of {which},"
 
 
-def lineage(*artifacts: Artifact) -> dict[str, Artifact]:
-    """Artifacts and their ancestors by id, each after its inputs."""
-    found: dict[str, Artifact] = {}
-
-    def add(artifact: Artifact) -> None:
-        for role, used in artifact.inputs.items():
-            if used not in found:
-                add(artifact.input(role))
-        found[artifact.id] = artifact
-
-    for artifact in artifacts:
-        add(artifact)
-    return found
+def lineage(model: Artifact, dataset: Artifact) -> dict[str, Artifact]:
+    """Both, and their ancestors, by id and each after its inputs."""
+    return {key: each.verified() for key, each in (model.lineage() | dataset.lineage()).items()}
 
 
 def read_model(workspace: Workspace, file: Path, name: str | None, data: str | None) -> Values:

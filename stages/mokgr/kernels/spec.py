@@ -42,15 +42,26 @@ class Summary(NamedTuple):
 class NodeKernels:
     """The specification."""
 
-    def profile_sums(self, index: ProfileIndex, profile: Tensor, weights_RX: Tensor) -> Tensor:
-        """Each profile's sum of log(1 + count) * weights[relation]. `len(index)` has none."""
-        sizes, (_, entry, valid) = index.rows(
+    def profile_sums(
+        self,
+        index: ProfileIndex,
+        profile: Tensor,
+        weights_RX: Tensor,
+        table: Tensor | None = None,
+        counted: bool = True,
+    ) -> Tensor:
+        """Each profile's sum of log(1 + count) * weights[relation]. `len(index)` has none.
+
+        The weights may be several tables on end, and `table` then says which each profile takes.
+        Unless `counted`, every relation that the profile has counts once.
+        """
+        sizes, (owner, entry, valid) = index.rows(
             profile.clamp(max=len(index) - 1), profile < len(index)
         )
-        relation, scaled = (
-            index.cells.take(entry) % index.kinds,
-            log_counts(index.counts.take(entry)),
-        )
+        relation, counts = index.cells.take(entry) % index.kinds, index.counts.take(entry)
+        scaled = log_counts(counts) if counted else counts.sign().float()
+        if table is not None:
+            relation.add_(table.take(owner), alpha=index.kinds)
         # Padding is dealt to sums of its own, since a GPU adds up each sum in sequence.
         ptr, turn = offsets(sizes).clamp_(max=len(entry)), torch.arange(SPARE, device=entry.device)
         starts = torch.cat([ptr[:-1], ptr[-1] + (len(entry) - ptr[-1]) * turn // SPARE])

@@ -8,6 +8,7 @@ from kgrctl.stage import Stage
 from .config import PretrainConfig
 
 SHIPPED = Path(__file__).with_name("shipped")
+CARD = read_toml(SHIPPED / "card.toml")
 NOTES = {"confidence": float, "support": int}
 
 pretrain = Stage(
@@ -36,7 +37,7 @@ pretrain = Stage(
 fit_pretrained = Stage(
     name="fit-pretrained",
     help="Fit the pretrained MoKGR's probabilities to a graph. Naming the model runs this.",
-    version=read_toml(SHIPPED / "card.toml")["version"],
+    version=CARD["version"],
     config=DeviceConfig,
     run=f"{__name__}.fitting:fit",
     kind="model",

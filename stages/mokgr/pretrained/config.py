@@ -24,6 +24,7 @@ class Shape:
     @property
     def config(self) -> MokgrConfig:
         return MokgrConfig(
+            start="pretrained",
             width=self.width,
             max_length=self.max_length,
             min_length=max(self.max_length - LENGTH_EXPERTS + 1, 1),

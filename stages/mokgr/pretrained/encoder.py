@@ -1,4 +1,4 @@
-"""The relation encoder and the entity encoder of a model that knows only statistics.
+"""The relation encoder and the entity encoder of a model that knows relations by statistics.
 
 Both depend on the relation that is asked, and on nothing else of a query.
 """
@@ -14,11 +14,14 @@ from torch import Tensor, nn
 
 from kgrctl.graph.adjacency import invert
 from kgrctl.graph.profiles import ProfileIndex
+from kgrctl.kernels import Kernels
 
 from ..config import MokgrConfig
 from ..gates import mlp
+from ..kernels import beside
 from ..kernels.spec import log_counts
 from .knowledge import Knowledge
+from .learnt import LearntVectors
 from .statistics import ASKED, PAIR, SINGLE
 
 NEAREST = 12  # companions whose vectors are mixed into a relation's
@@ -29,28 +32,33 @@ CHUNK = 2**14  # profiles encoded at once
 class Questions(NamedTuple):
     """What the network makes of a graph, for each of Q relations. R includes the self-loop."""
 
+    relation: Tensor  # [Q]
     asked: Tensor  # [Q, D]
     by_relation: Tensor  # [Q, R, D]: what an edge adds to an entity's sums
-    features: Tensor  # [Q, U, D]: of each profile
-    counts: Tensor  # [Q, U]: the log of one more than its count as an answer
     tables: Sequence[Tensor]  # for each layer, the context [Q, R, A], the scale and the shift
+    # Of each profile, unless they are encoded only as a batch reaches them: its features
+    # [Q, U, D], and the log of one more than its count as an answer [Q, U].
+    profiles: Sequence[Tensor] = ()
 
     @staticmethod
     def join(parts: Sequence[Questions]) -> Questions:
         if len(parts) == 1:
             return parts[0]
-        *fields, tables = zip(*parts, strict=True)
-        joined = [torch.cat(each) for each in zip(*tables, strict=True)]
-        return Questions._make([*map(torch.cat, fields), joined])
+        fields = list(zip(*parts, strict=True))
+        lists = ([torch.cat(each) for each in zip(*field, strict=True)] for field in fields[3:])
+        return Questions._make([*map(torch.cat, fields[:3]), *lists])
 
     @property
     def bytes(self) -> int:
-        return sum(tensor.nbytes for tensor in (*self[:-1], *self.tables))
+        return sum(tensor.nbytes for tensor in (self.by_relation, *self.tables, *self.profiles))
 
 
 class StatisticsEncoder(nn.Module):
-    def __init__(self, config: MokgrConfig) -> None:
+    """With `kinds`, it also has learnt vectors for so many directed relations, and a self-loop."""
+
+    def __init__(self, config: MokgrConfig, kernels: Kernels, kinds: int = 0) -> None:
         super().__init__()
+        self.kernels, self.node_kernels = kernels, beside(kernels)
         width, wide = config.width, 2 * config.width
         self.pair = nn.Linear(PAIR, wide)
         self.of_asked = mlp(SINGLE + ASKED, wide, wide)
@@ -65,15 +73,17 @@ class StatisticsEncoder(nn.Module):
         self.profile_in = nn.Linear(width + SCALARS, width)
         self.profile_bias = nn.Linear(width, width, bias=False)
         self.profile_out = nn.Linear(width, width)
+        self.learnt = LearntVectors(kinds, width, sum(self.sizes)) if kinds else None
 
     def forward(self, known: Knowledge, asked: Tensor) -> Questions:
         """For distinct relations."""
         z = self._relations(known, asked)
+        z = z + self.learnt.of_relations(asked) if self.learnt else z
         itself = z[torch.arange(len(asked), device=asked.device), asked]
-        z = torch.cat([z, self.loop(itself)[:, None]], 1)
-        by_relation, *tables = self.tables(z).split(self.sizes, 2)
-        profiles = self._profiles(known.profiles, asked, itself, by_relation)
-        return Questions(itself, by_relation, *profiles, tables)
+        tables = self.tables(torch.cat([z, self.loop(itself)[:, None]], 1))
+        tables = tables + self.learnt.of_tables() if self.learnt else tables
+        by_relation, *tables = tables.split(self.sizes, 2)
+        return Questions(asked, itself, by_relation, tables)
 
     def _relations(self, known: Knowledge, asked: Tensor) -> Tensor:
         """[Q, R, D]. Each is mixed with its inverse, and with what its holders also hold."""
@@ -84,49 +94,56 @@ class StatisticsEncoder(nn.Module):
         z = _normal(self.narrow(F.relu(self.pair(pairs) + about[:, None] + self.of_edge(single))))
         share = statistics.share[:, :NEAREST].to(device)
         nearest = statistics.companion[:, :NEAREST].to(device).clamp(max=kinds - 1)
-        near = _sums(z, nearest, None, share / (share.sum(1, keepdim=True) + 0.1))
+        near = _sums(z, nearest, share / (share.sum(1, keepdim=True) + 0.1))
         return _normal(z + self.mix(torch.cat([z, z.roll(kinds // 2, 1), near], 2)))
 
-    def _profiles(
-        self, index: ProfileIndex, asked: Tensor, itself: Tensor, by_relation: Tensor
+    def with_profiles(self, questions: Questions, index: ProfileIndex) -> Questions:
+        every = torch.arange(len(index), device=questions.asked.device)
+        parts = [self.profiles(questions, index, some) for some in every.split(CHUNK)]
+        joined = (torch.cat(each, 1) for each in zip(*parts, strict=True))
+        return questions._replace(profiles=list(joined) if parts[1:] else parts[0])
+
+    def profiles(self, questions: Questions, index: ProfileIndex, profile: Tensor) -> list[Tensor]:
+        """`describe` each of these profiles for every question."""
+        count = len(questions.asked)
+        question = torch.arange(count, device=profile.device).repeat_interleave(len(profile))
+        found = self.describe(questions, index, question, profile.repeat(count))
+        return [each.unflatten(0, (count, -1)) for each in found]
+
+    def describe(
+        self, questions: Questions, index: ProfileIndex, question: Tensor, profile: Tensor
     ) -> tuple[Tensor, Tensor]:
-        ends = torch.cat([invert(asked, index.kinds // 2), asked])
-        counts = itself.new_zeros(len(ends), len(index))
-        counts = index.add_by_count(counts, ends, lambda _, count: log_counts(count))
-        counts, parts = counts.view(2, len(asked), -1), []
-        for start in range(0, len(index), CHUNK):
-            ptr = index.row_ptr[start : start + CHUNK + 1]
-            entries, sizes = slice(int(ptr[0]), int(ptr[-1])), ptr.diff()
-            logs, ptr = log_counts(index.counts[entries]), ptr - ptr[0]
-            weights = entry_weights(logs, sizes.float().repeat_interleave(sizes))
-            relation = index.cells[entries] % index.kinds
-            halves = zip(by_relation.chunk(2, 2), weights, strict=True)
-            sums = [_sums(half, relation, ptr[:-1], each) for half, each in halves]
-            answering, asking = counts[:, :, start : start + CHUNK]
-            degree = logs[ptr[1:] - 1].expand_as(asking)
-            parts.append(self.finish(itself, sums, answering, asking, degree))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1), counts[0]
+        """Each profile's features for the question beside it, and its log count as an answer."""
+        first, last = index.row_ptr.take(profile), index.row_ptr.take(profile + 1) - 1
+        halves = questions.by_relation.flatten(0, 1).chunk(2, 1)
+        counted, held = (
+            self.node_kernels.profile_sums(index, profile, half.contiguous(), question, by_count)
+            for half, by_count in zip(halves, (True, False), strict=True)
+        )
+        relations = invert(questions.relation, index.kinds // 2), questions.relation
+        counts = [index.count(profile, each.take(question), self.kernels) for each in relations]
+        logs = log_counts(torch.stack([*counts, index.counts.take(last)], 1))
+        bias = self.profile_bias(questions.asked).index_select(0, question)
+        return self.finish(bias, counted, held, last + 1 - first, logs), logs[:, 0]
 
     def finish(
-        self, itself: Tensor, sums: list[Tensor], answering: Tensor, asking: Tensor, degree: Tensor
+        self, bias: Tensor, counted: Tensor, held: Tensor, entries: Tensor, logs: Tensor
     ) -> Tensor:
-        """Features [Q, U, D] from profiles' sums, and from three of their log counts [Q, U]."""
+        """Features from a profile's two sums, over so many entries. One grows with their counts,
+        and the other becomes their mean. `logs` are of its counts as answer, subject and either."""
+        (answering, asking, degree), entries = logs.unbind(-1), entries[..., None].float()
         scalars = answering / 2, answering.sign(), asking / 2, asking.sign(), degree / 3
-        given = torch.cat([*sums, torch.stack([*scalars, 2 / (1 + degree * degree)], 2)], 2)
-        return self.profile_out(F.relu(self.profile_in(given) + self.profile_bias(itself)[:, None]))
-
-
-def entry_weights(logs: Tensor, entries: Tensor) -> tuple[Tensor, Tensor]:
-    """One sum over a profile's entries grows with their counts. The other is their mean."""
-    return logs / entries.sqrt(), logs.sign() / entries
+        own = torch.stack([*scalars, 2 / (1 + degree * degree)], -1)
+        given = torch.cat([counted / entries.sqrt(), held / entries, own], -1)
+        return self.profile_out(self.profile_in(given).add_(bias).relu_())
 
 
 def _normal(vectors: Tensor) -> Tensor:
     return F.layer_norm(vectors, vectors.shape[-1:])
 
 
-def _sums(table_QRD: Tensor, relation: Tensor, starts: Tensor | None, weights: Tensor) -> Tensor:
-    """[Q, bags, D]: weighted sums over bags of relations, for all questions at once."""
+def _sums(table_QRD: Tensor, relation_RK: Tensor, weights_RK: Tensor) -> Tensor:
+    """[Q, R, D]: weighted sums over rows of relations, for all questions at once."""
     rows = table_QRD.transpose(0, 1).flatten(1)
-    sums = F.embedding_bag(relation, rows, starts, mode="sum", per_sample_weights=weights)
+    sums = F.embedding_bag(relation_RK, rows, mode="sum", per_sample_weights=weights_RK)
     return sums.view(len(sums), len(table_QRD), -1).transpose(0, 1)

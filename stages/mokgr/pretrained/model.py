@@ -1,7 +1,8 @@
-"""MoKGR with no weight that belongs to a relation or an entity."""
+"""MoKGR that needs no weight for any relation or entity."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from typing import Self
@@ -13,7 +14,9 @@ from kgrctl.graph.adjacency import Graph
 from kgrctl.kernels import Kernels, Messages, View
 from kgrctl.rules.evidence import Evidence, gather
 
+from ..config import MokgrConfig
 from ..context import GraphContext
+from ..inheriting import inherit
 from ..layer import Layer
 from ..propagation import Beginning, Propagation
 from .config import Shape
@@ -22,16 +25,19 @@ from .features import CountedFeatures
 from .knowledge import Knowledge
 from .seeds import Seeder
 
+LEARNT = re.compile(r"encoder\.learnt\..*")
+
 
 @dataclass(frozen=True, kw_only=True)
 class CountedContext(GraphContext):
     known: Knowledge
     questions: Callable[[int], Questions] | None = None  # of one relation, if the weights are fixed
+    exact: bool = True  # whether training encodes every profile, or only those that it reaches
 
 
 class CountedLayer(Layer):
-    def __init__(self, shape: Shape, place: int) -> None:
-        super().__init__(shape.config)
+    def __init__(self, config: MokgrConfig, place: int) -> None:
+        super().__init__(config)
         self.tables = slice(3 * place, 3 * place + 3)
 
     def messages(
@@ -44,20 +50,30 @@ class CountedLayer(Layer):
 
 
 class Pretrained(Propagation):
-    """Its weights include its shape, so that they describe it whole."""
+    """Its weights include its shape. With `kinds`, it has `LearntVectors` of so many rows."""
 
-    def __init__(self, shape: Shape, kernels: Kernels) -> None:
-        layers = [CountedLayer(shape, place) for place in range(shape.max_length)]
-        super().__init__(shape.config, layers, kernels)
-        self.encoder, self.seeder = StatisticsEncoder(self.config), Seeder(shape.width)
+    def __init__(
+        self, shape: Shape, kernels: Kernels, config: MokgrConfig | None = None, kinds: int = 0
+    ) -> None:
+        config = config or shape.config
+        layers = [CountedLayer(config, place) for place in range(config.max_length)]
+        super().__init__(config, layers, kernels)
+        self.encoder, self.seeder = StatisticsEncoder(config, kernels, kinds), Seeder(config.width)
         self.seeds = shape.seeds
         self.register_buffer("shape", torch.tensor(astuple(shape)))
 
     @classmethod
-    def of(cls, weights: dict[str, Tensor], kernels: Kernels) -> Self:
+    def of(
+        cls,
+        weights: dict[str, Tensor],
+        kernels: Kernels,
+        config: MokgrConfig | None = None,
+        rows: list[int] | None = None,
+    ) -> Self:
+        """With `rows`, as from `Card.places`, it has learnt vectors for a graph's relations."""
         with torch.random.fork_rng(devices=[]):
-            model = cls(Shape(*weights["shape"].tolist()), kernels)
-        model.load_state_dict(weights)
+            model = cls(Shape(*weights["shape"].tolist()), kernels, config, len(rows or ()))
+        inherit(model, weights, rows or [], LEARNT)
         return model
 
     def begin(
@@ -68,6 +84,8 @@ class Pretrained(Propagation):
             questions = Questions.join(list(map(context.questions, asked.tolist())))
         else:
             questions = self.encoder(known, asked)
+            if context.exact:
+                questions = self.encoder.with_profiles(questions, known.profiles)
         given = known.profiles, questions, question, view, subject, relation
         queries = torch.stack([subject, relation], 1).cpu(), view.hidden.cpu()
         evidence = gather(known.graph, known.rules, *queries, self.seeds)

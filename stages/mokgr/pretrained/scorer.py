@@ -64,8 +64,12 @@ class PretrainedScorer(BatchScorer):
         """One at a time, so that batch mates cannot change the rounding. The last few are kept."""
         kept = self._questions
         if not (found := kept.pop((fold, relation), None)):
-            asked = torch.tensor([relation], device=self.dataset.device)
-            found = self.model.encoder(self.context(fold).known, asked)
+            asked, encoder = (
+                torch.tensor([relation], device=self.dataset.device),
+                self.model.encoder,
+            )
+            found = encoder(self.context(fold).known, asked)
+            found = encoder.with_profiles(found, self.dataset.profiles)
             for key in list(kept)[: max(len(kept) - KEPT_BYTES // found.bytes, 0)]:
                 kept.pop(key, None)
         kept[fold, relation] = found
@@ -90,6 +94,18 @@ class PretrainedScorer(BatchScorer):
             [F.pad(x.scores, (0, width - x.scores.shape[1])) for x in parts],
         )
         return with_background(classes, *(torch.cat(each)[order.argsort()] for each in fields))
+
+    @torch.no_grad()
+    def embeddings(self) -> tuple[Tensor, Tensor]:
+        """A relation's vector is the one that it has when asked. An entity's is the sum over its
+        profile of what each relation adds, averaged over all that may be asked."""
+        known, kinds = self.context(None).known, 2 * self.dataset.relations
+        asked, added = list[Tensor](), torch.zeros((), device=self.dataset.device)
+        for some in torch.arange(kinds, device=self.dataset.device).split(16):
+            found = self.model.encoder(known, some)
+            asked, added = [*asked, found.asked], added + found.by_relation.sum(0) / kinds
+        index = known.profiles
+        return self.model.node_kernels.profile_sums(index, index.of_entity, added), torch.cat(asked)
 
     @torch.no_grad()
     def explain(

@@ -19,9 +19,17 @@ from . import profiles, readout, updates
 
 
 class NumbaNodeKernels(FusedNodeKernels):
-    def profile_sums(self, index: ProfileIndex, profile: Tensor, weights_RX: Tensor) -> Tensor:
+    def profile_sums(
+        self,
+        index: ProfileIndex,
+        profile: Tensor,
+        weights_RX: Tensor,
+        table: Tensor | None = None,
+        counted: bool = True,
+    ) -> Tensor:
         entries = index.row_ptr, index.cells, index.counts, index.kinds, len(index)
-        given = *entries, profile, len(profile), profiles.LOGS, len(profiles.LOGS)
+        rows = profile, torch.zeros_like(profile) if table is None else table, len(profile)
+        given = *entries, *rows, profiles.LOGS, len(profiles.LOGS), counted, len(weights_RX)
 
         def ahead(weights: Tensor) -> list[Tensor]:
             profiles.sums(
