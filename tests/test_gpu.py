@@ -4,7 +4,8 @@ import pytest
 import torch
 
 GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 0
-STAGES = ["train-mokgr", "train-mokgr --preset paper", "train-mokgr --subgraphs"]
+STAGES = ["train-mokgr", "train-mokgr --start scratch"]
+STAGES += ["train-mokgr --preset paper", "train-mokgr --subgraphs"]
 STAGES += ["pretrain-gnn", "pretrain-gnn --preset paper", "pretrain-rl", "train-lrgcn"]
 
 

@@ -11,6 +11,7 @@ from kgrctl.stage import working_stages
 COMMANDS = {
     "ppr": "--gpus 0",
     "train-mokgr": f"{QUICK} --epochs 2 --binary-gate",
+    "train-mokgr --name tuned": "--gpus 0 --epochs 0.3",
     "pretrain-mokgr": "--gpus 0 --width 16 --max-length 2 --epochs 0.001 --generated 1",
     "fit-pretrained": "--gpus 0",
     "pretrain-gnn": "--gpus 0 --epochs 2",
@@ -33,7 +34,7 @@ def stored(result):
 
 def test_every_stage_that_fits_something_is_covered():
     ours = {stage.name for stage in working_stages() if stage.run.startswith("kgrctl_stages")}
-    assert ours - {"prep", "eval"} == set(COMMANDS)
+    assert ours - {"prep", "eval"} == {command.split()[0] for command in COMMANDS}
 
 
 @pytest.mark.parametrize("change", ["emptied", "replaced"])

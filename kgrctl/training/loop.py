@@ -291,7 +291,7 @@ class _Run:
                 "kept_start": state.best_mrr == state.start_mrr,
             }
             if results["kept_start"]:
-                logger.warning("Training validated no better than its start, so that is kept.")
+                logger.info("Training validated no better than its start, so that is kept.")
         self.task.model.eval()
         with torch.no_grad():
             scorer, mrr = self.task.scorer(), results["valid_mrr"]

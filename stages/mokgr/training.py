@@ -19,10 +19,13 @@ from .config import MokgrConfig
 from .inheriting import inherit
 from .model import BY_RELATION
 from .pretrained import SHIPPED
+from .pretrained.deepening import deepened
 from .pretrained.finetuning import FineTuning
 from .pretrained.model import Pretrained
 from .stored import weights_of
 from .task import MokgrTask
+
+FAINT = 0.05  # a new relation starts so, or its random vectors would disturb all other answers
 
 
 def train(job: Job[MokgrConfig]) -> Values:
@@ -30,18 +33,20 @@ def train(job: Job[MokgrConfig]) -> Values:
     dataset = Dataset.load(job.inputs["data"], runtime.device)
     if start:
         dataset = _with_fresh_validation(dataset, start)
-    logger.info("Starting from {}", start.id if start else config.start)
+    origin = {"pretrained": "the pretrained model", "scratch": "scratch"}[config.start]
+    logger.info("Starting from {}", f"the model {start.id}" if start else origin)
 
     def make() -> Task:
         weights = weights_of(start) if start else {}
         rows = (Card.read(start) if start else Card([], [])).places(dataset)
         if config.start == "pretrained":
             weights = weights or read_tensors(SHIPPED / WEIGHTS)
+            weights = deepened(weights, config.max_length)
             model = Pretrained.of(weights, runtime.kernels, config, rows)
             return FineTuning(config, model, dataset, runtime)
         task = MokgrTask(config, dataset, runtime, job.inputs.get("ppr"))
         if start:
-            inherit(task.model, weights, rows, BY_RELATION)
+            inherit(task.model, weights, rows, BY_RELATION, FAINT)
             task.has_start = True
         return task
 

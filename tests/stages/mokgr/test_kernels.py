@@ -69,3 +69,9 @@ def test_profile_sums(backend, width):
     index, (weights,) = random_dataset(device=device).profiles, leaves(device, (7, width))
     profile = torch.tensor([3, 0, len(index), 3, len(index) - 1], device=device)
     assert_agree(SPEC, backend, lambda k: [k.profile_sums(index, profile, weights)], [weights])
+    (tables,), table = leaves(device, (21, width)), profile.new_tensor([2, 0, 1, 1, 2])
+
+    def from_tables(kernels):
+        return [kernels.profile_sums(index, profile, tables, table, x) for x in (True, False)]
+
+    assert_agree(SPEC, backend, from_tables, [tables])

@@ -53,7 +53,7 @@ ABLATIONS = [
     ],
 )
 def test_each_rule(data, rules, values):
-    config = MokgrConfig.of(preset({}, data, "cpu"))
+    config = MokgrConfig.of(preset({"start": "scratch"}, data, "cpu"))
     assert [rule.__name__ for rule in RULES if rule(data)] == rules
     assert {name: getattr(config, name) for name in values} == values
 
@@ -96,7 +96,7 @@ def test_the_paper_preset_has_the_reference_settings():
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_every_preset_is_a_valid_config(device):
     for benchmark in {*TABLES["paper"]["benchmark"], *TABLES["benchmark"], None}:
-        for given in ({}, {"preset": "paper"}):
+        for given in ({}, {"start": "scratch"}, {"preset": "paper"}):
             values = preset(given, dataset_counts(benchmark=benchmark), device)
             assert MokgrConfig.of(values).epochs > 0
 

@@ -18,6 +18,7 @@ from support import (
 import kgrctl
 from kgrctl.config import read_toml
 from kgrctl.pipeline.stage import find_stage
+from kgrctl.store.arrays import read_arrays
 from kgrctl.training import loop
 from kgrctl_stages.commands.demo import family_tree
 from kgrctl_stages.mokgr.pretrained import SHIPPED
@@ -130,4 +131,5 @@ def test_the_card_describes_the_shipped_weights():
     card, weights = read_toml(SHIPPED / "card.toml"), (SHIPPED / "weights.h5").read_bytes()
     assert hashlib.sha256(weights).hexdigest() == card["sha256"]
     assert len(weights) < 3e6
+    assert list(card["shape"].values()) == read_arrays(SHIPPED / "weights.h5")["shape"].tolist()
     assert find_stage("fit-pretrained").version == card["version"]
