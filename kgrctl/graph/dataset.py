@@ -19,11 +19,13 @@ from ..store.indexes import indexed, is_indexed
 from .adjacency import Answers, Graph, directed, reverse, shuffled
 from .hiding import View, fold_of
 from .profiles import ProfileIndex
+from .types import Types
 
 HARDLY_EVER = 0.01  # of the validation triples
 WORTH_STORING = 200_000  # triples; a smaller graph is indexed in a few hundredths of a second
 INDEX_VERSION = 1  # raise it whenever an index's arrays change
 WORTH_KEEPING = 5000  # triples, from which what is counted in them is stored too
+RDF_TYPE = "rdf:type", "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
 Index = TypeVar("Index")
 
 
@@ -140,6 +142,30 @@ class Dataset:
         kinds = 2 * self.relations + 1
         return self._indexed(ProfileIndex, lambda: ProfileIndex.build(self.graph), kinds)
 
+    @cached_property
+    def types(self) -> Types | None:
+        """None if no entity has a type."""
+        if not (self.artifact and (self.artifact.results.get("types") or len(self.typing))):
+            return None
+        on_cpu = self.on_cpu
+        return on_cpu._indexed(Types, lambda: Types.of(self.entity_types, on_cpu.graph))
+
+    @cached_property
+    def typing(self) -> Tensor:
+        """The relations that state types. Only in a table does rdf:type stay an edge."""
+        named = self.relation_names["name"].str.strip_chars("<>").is_in(RDF_TYPE)
+        return torch.tensor(named.arg_true().to_list(), dtype=torch.int64)
+
+    @cached_property
+    def entity_types(self) -> pl.Series:
+        """A sorted list for each entity, from the node table and from the training triples."""
+        stated = self.train[torch.isin(self.train[:, 1], self.typing.to(self.device))]
+        pairs = self.named(stated).select(name="head", types="tail")
+        if (nodes := self.attributes("nodes")) is not None:
+            pairs = pl.concat([pairs, nodes.select("name", "types").drop_nulls().explode("types")])
+        lists = pairs.unique().sort("types").group_by("name").agg("types")
+        return self.entity_names.join(lists, "name", "left", maintain_order="left")["types"]
+
     def index_every_fact(self) -> None:
         """Store what `predict` will map of a large graph, so that it need not wait."""
         whole = _index_name(f"{self.prefix}all", ProfileIndex)
@@ -148,7 +174,8 @@ class Dataset:
             and len(self.train) >= WORTH_STORING
             and not is_indexed(self.artifact, whole)
         ):
-            _ = self.with_every_fact().profiles
+            every = self.with_every_fact()
+            _ = every.profiles, every.types
 
     def counted(
         self, kind: type[Index], count: Callable[[Graph], Index], fold: int | None

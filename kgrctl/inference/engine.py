@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..graph.adjacency import Answers
 from ..graph.dataset import Dataset
+from ..graph.types import Types
 from ..pipeline.progress import bar
 from .batches import asking, distinct_queries, in_batches
 from .calibration import odds
@@ -61,6 +62,7 @@ class Engine:
     scorer: Scorer
     dataset: Dataset
     refuted: Answers | None = None  # known-false facts, which are never offered
+    types: Types | None = None  # nor are answers of an impossible type
 
     def best(
         self,
@@ -76,7 +78,7 @@ class Engine:
         queries = torch.stack([subject, relation], 1)[order].to(device)
         candidates = None if candidates is None else candidates.to(device)
         parts = []
-        for batch in self._batches(queries):
+        for batch in self._batches(queries, self.types):
             if self.refuted:
                 batch.scores.exclude(*self.refuted.lookup(*queries[batch.rows].T))
             if candidates is None:
@@ -87,6 +89,7 @@ class Engine:
             parts.append(batch.found(row, candidates[column]))
         found = Found.join(parts)
         found = found._replace(query=order[found.query])
+        found = found.take(self.may_ask(subject, relation)[found.query])
         if not include_known:
             return found.take(found.query.argsort(stable=True))
         query, entity = self.dataset.train_answers.lookup(*queries.T)
@@ -96,6 +99,12 @@ class Engine:
             stored = self.judge(torch.cat([queries[query], entity[:, None]], 1))
             found = Found.join([found, stored._replace(query=order[query.cpu()])])
         return found.take(first_of_each(found.query, found.odds, top))
+
+    def may_ask(self, subject: Tensor, relation: Tensor) -> Tensor:
+        """Whether each subject's types allow its relation. The arguments are on the CPU."""
+        if not self.types or not len(subject):
+            return torch.ones(len(subject), dtype=torch.bool)
+        return self.types.may_hold(subject, relation)
 
     def judge(self, triples: Tensor) -> Found:
         """Each directed triple's object as an answer to its query, in the order given.
@@ -116,11 +125,12 @@ class Engine:
         found = Found.join(parts).take(torch.cat([stored, new[order]]).argsort().cpu())
         return found._replace(query=torch.arange(len(triples)))
 
-    def _batches(self, rows: Tensor) -> Iterator[_Batch]:
+    def _batches(self, rows: Tensor, types: Types | None = None) -> Iterator[_Batch]:
         """`rows` are queries; or triples, whose own objects then count as unknown."""
         with bar("Answering", shown=len(rows) > self.scorer.batch_size) as report:
             for batch, (scores,) in in_batches([self.scorer], rows, report=report):
                 mean, part = scores.mean(), rows[batch]
+                scores = scores.of_types(types, part[:, 1]) if types else scores
                 query, entity = self.dataset.train_answers.lookup(part[:, 0], part[:, 1])
                 other = entity != part[query, 2] if part.shape[1] == 3 else slice(None)
                 scores.exclude(query[other], entity[other])

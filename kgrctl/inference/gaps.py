@@ -9,7 +9,7 @@ incomplete the relation is.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,10 +110,13 @@ class Gaps:
         mean = np.bincount(query, np.log(found), len(queries)) / count.clip(min=1)
         return np.where(count > 0, np.exp(mean), 1 / self.kinds)
 
-    def neediest(self, relation: int | None, count: int) -> NDArray:
-        """The queries with the most need: of any relation, or of one in either direction."""
+    def neediest(
+        self, relation: int | None, count: int, allowed: Callable[[NDArray], NDArray]
+    ) -> NDArray:
+        """The allowed queries with most need: of any relation, or of one in either direction."""
         best, needs = np.empty(0, np.int64), np.empty(0)
-        for queries in self._plausible(relation):
+        for plausible in self._plausible(relation):
+            queries = plausible[allowed(plausible)]
             best, needs = np.append(best, queries), np.append(needs, self.need(queries))
             # Of alike subjects, the one with more edges gives the model more to go by.
             merit = needs * (1 + 1e-6 * np.log1p(self.degree[best // self.kinds]))

@@ -18,6 +18,7 @@ from torch import Tensor
 from ..errors import NotFinite
 from ..graph.adjacency import Answers
 from ..graph.dataset import Dataset
+from ..graph.types import Types
 from ..training import collectives
 from . import likelihood
 from .batches import asking, distinct_queries, in_batches
@@ -28,6 +29,7 @@ from .scoring import Scorer
 
 RANKS, RELIABILITY = "ranks.arrow", "reliability.arrow"  # the files of an evaluation
 CALIBRATION_SAMPLE = 10_000
+HOPELESS = -1e3  # the odds for a query that types leave without a candidate
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Ranks:
         own = scores.at(query, answer)
         scores.exclude(*known)
         better, tied = scores.count(query, own)
-        return cls(better, tied + 1)
+        unknown = scores.entities - torch.bincount(known[0], minlength=len(scores))[query]
+        return cls(better, 1 + tied.where(own.isfinite(), unknown - better))
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> Ranks:
@@ -85,12 +88,14 @@ def rank(
     batch_size: int | None = None,
     report: Callable[[float, int], None] = lambda fraction, count: None,
     missing: Answers | None = None,
+    types: Types | None = None,
 ) -> Ranks:
     """Rank each directed triple's object. `known` must contain the triples themselves.
 
     Triples that share a subject and relation share one call of the scorer, and several processes
     take batches in turn. Given `missing`, each query's best guess is found too, for which those
-    known answers count as correct rather than be filtered.
+    known answers count as correct rather than be filtered. Given `types`, entities of an
+    impossible type tie for the last places, even if one of them is the answer.
     """
     queries, query, order = distinct_queries(triples)
     size = batch_size or int(-collectives.all_reduce_max(-scorer.batch_size)[0])
@@ -100,6 +105,7 @@ def rank(
     try:
         for batch, (scores,) in in_batches([scorer], queries, size, report, turn):
             own, answers = asking(query, batch), known.lookup(*queries[batch].T)
+            scores = scores.of_types(types, queries[batch, 1]) if types else scores
             if missing:
                 best[:, batch, 0] = _guess(scores, queries[batch], answers, missing)
             ranks = Ranks.among(scores, query[own] - batch.start, triples[order[own], 2], answers)
@@ -127,6 +133,8 @@ def _guess(
     subject, relation = queries.T
     filtered = ~missing.contains(subject[known[0]], relation[known[0]], known[1])
     scores.exclude(known[0][filtered], known[1][filtered])
-    best = scores.top(1)
-    correct = missing.contains(subject, relation, best[1])
-    return torch.stack([odds(scores.at(*best), scores.log_sum_exp()).float(), correct.float()])
+    query, best = scores.top(1)
+    found = scores.table.new_tensor([[HOPELESS], [0]]).repeat(1, len(queries))
+    found[0, query] = odds(scores.at(query, best), scores.log_sum_exp()[query]).float()
+    found[1, query] = missing.contains(subject[query], relation[query], best).float()
+    return found

@@ -16,6 +16,7 @@ from ..graph.adjacency import locate, sorted_distinct
 from ..graph.frontier import Nodes
 from ..graph.padding import ranges
 from ..graph.profiles import Classes
+from ..graph.types import Types
 
 COMPARISONS = 2**22  # scores compared at once
 # Up to so many entities, a pass over all of them is faster than sorting the reached ones.
@@ -26,7 +27,7 @@ class Scores:
     """Higher is better. An entity that is excluded takes no further part in any result."""
 
     def __init__(self, table: Tensor) -> None:
-        self.table = table
+        self.table, self.entities = table, table.shape[1]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -41,6 +42,13 @@ class Scores:
 
     def exclude(self, query: Tensor, entity: Tensor) -> None:
         self.table[query, entity] = -torch.inf
+
+    def of_types(self, types: Types, relation: Tensor) -> Scores:
+        """Exclude the entities whose types cannot answer each query's relation. Ask before
+        excluding anything else, and use the result from then on."""
+        possible = types.answering(relation).to(self.table.device)
+        self.table.masked_fill_(~possible[:, types.kind], -torch.inf)
+        return self
 
     def is_finite(self) -> bool:
         """Ask before excluding anything."""
@@ -107,10 +115,10 @@ class SparseScores(Scores):
 
     def __init__(self, classes: Classes, background: Tensor, entity: Tensor, score: Tensor) -> None:
         """`background` is [B, classes]. `entity` and `score` are [B, W]; entity N is padding."""
-        self.classes, self.entities = classes, len(classes.of_entity)
         self.listed, order = entity.sort(dim=1)
-        real = self.listed < self.entities
         super().__init__(torch.cat([background, score.gather(1, order)], 1))
+        self.classes, self.entities = classes, len(classes.of_entity)
+        real = self.listed < self.entities
         self.finite = super().is_finite()
         sizes = classes.sizes.to(_counting_type(self.entities))
         self.counts = torch.empty_like(self.table, dtype=sizes.dtype)
@@ -158,6 +166,16 @@ class SparseScores(Scores):
         )
         counts.index_add_(0, cells, counts.new_full(cells.shape, -1))
         self.table.view(-1)[cells[counts.take(cells) == 0]] = -torch.inf
+
+    def of_types(self, types: Types, relation: Tensor) -> Scores:
+        (finer, origin, kind), found = types.refine(self.classes), self
+        if finer is not self.classes:
+            listed = self.listed, self.table[:, len(self.classes) :]
+            found = SparseScores(finer, self.table[:, origin], *listed)
+        possible = types.answering(relation).to(kind.device)[:, kind]
+        own = finer.of_entity.take(self.listed.clamp(max=self.entities - 1))
+        found.table.masked_fill_(~torch.cat([possible, possible.gather(1, own)], 1), -torch.inf)
+        return found
 
     def is_finite(self) -> bool:
         return self.finite

@@ -83,12 +83,9 @@ def ingredients(
     stage: Stage, configs: Configs, inputs: dict[str, Artifact], source: Source | None
 ) -> Values:
     """The ingredients of a cache key."""
-    ids = {
-        role: artifact.graph
-        if artifact.kind == "dataset" and not stage.reads_attributes
-        else artifact.id
-        for role, artifact in inputs.items()
-    }
+    reads = stage.reads_attributes
+    whole = any(map(reads, usable(configs))) if callable(reads) else reads
+    ids = {k: x.graph if x.kind == "dataset" and not whole else x.id for k, x in inputs.items()}
     return {
         "stage": stage.name,
         "version": stage.version,

@@ -201,7 +201,9 @@ class Runner:
                 alone = {stage.inputs[0].role: text}
                 inputs[role] = self.stage(stage, data, alone, given, force=force).artifact
             labels = {stage.inputs[0].role: "+".join(labels.values())}
-        name = name or stage.default_name.format(**asdict(usable(configs)[0]) | labels)
+        chosen = asdict(usable(configs)[0]).items()
+        words = {key: f".{key}" * x if isinstance(x, bool) else x for key, x in chosen}
+        name = name or stage.default_name.format(**words | labels)
         if summary:
             stage, configs = summary, {"any": Config()}
         self._check_free(stage, data, name)

@@ -75,7 +75,8 @@ class Stage:
     config: type[Config]
     run: str
     kind: str  # "dataset", "model", or the stage's own word
-    # Filled from the config and the inputs' names, as by `str.format`.
+    # Filled from the config and the inputs' names, as by `str.format`. A switch gives ".its_name",
+    # or nothing.
     default_name: str = ""
     inputs: tuple[Input, ...] = ()
     # Defaults for (the user's options, the dataset's results, "cpu" or "cuda"). Once the inputs
@@ -97,7 +98,8 @@ class Stage:
     several_datasets: bool = False  # --data may be repeated; the result belongs to the first
     parallel: bool = False  # `run` may be called on every rank of a process group
     # If false, the result depends on the graph alone, and new labels or types do not rerun it.
-    reads_attributes: bool = True
+    # A function decides that from the config.
+    reads_attributes: bool | Callable[[Any], bool] = True
     # If false, an edited --data file is read, but the dataset's name stays where it was.
     updates_data: bool = True
     # For the stage that makes datasets: (SOURCE..., the user's options, --name) -> Source.

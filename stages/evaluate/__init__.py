@@ -18,6 +18,7 @@ class EvalConfig(DeviceConfig):
     filter_test: bool = option(
         True, "Filter test answers too. Turn it off to choose settings on --split valid."
     )
+    typed: bool = option(False, "Rank among the entities whose types the relation takes.")
 
     def __post_init__(self) -> None:
         if self.split == "test" and not self.filter_test:
@@ -31,7 +32,7 @@ stage = Stage(
     config=EvalConfig,
     run=f"{__name__}.evaluate:evaluate",
     kind="evaluation",
-    default_name="{model}.{split}",
+    default_name="{model}.{split}{typed}",
     inputs=(
         Input(
             "model",
@@ -57,6 +58,6 @@ stage = Stage(
         reads_attributes=False,
     ),
     parallel=True,
-    reads_attributes=False,
+    reads_attributes=lambda config: config.typed,
     updates_data=False,
 )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import polars as pl
 import torch
+from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.errors import UserError
-from kgrctl.graph.adjacency import shuffled
+from kgrctl.graph.adjacency import invert, shuffled
+from kgrctl.graph.types import Types
 from kgrctl.inference.counting import AnswerCounts, Backed
 from kgrctl.inference.seen import seen_by
 from kgrctl.pipeline.progress import bar, clock, compiling
@@ -25,7 +27,9 @@ def evaluate(job: Job[EvalConfig]) -> Values:
     unseen = config.split == "test" and "ind_entities" in data.results
     dataset = Dataset.load(data, job.runtime.device, unseen=unseen)
     stored = torch.cat([dataset.valid, dataset.test]) if unseen else getattr(dataset, config.split)
-    model = job.inputs["model"]
+    model, types = job.inputs["model"], dataset.types if config.typed else None
+    if config.typed and not types:
+        raise UserError("The dataset has no types. Give prep a node table: --nodes FILE")
     scorer, held_out = load_scorer(model, dataset, job.runtime), len(stored)
     stored = stored[~seen_by(model, dataset, stored)]
     if not len(stored):
@@ -41,15 +45,19 @@ def evaluate(job: Job[EvalConfig]) -> Values:
             rank(scorer, triples[: scorer.batch_size], known, config.batch_size)
     with bar("Ranking") as report:
         start = clock()
-        ranks = rank(scorer, triples, known, config.batch_size, report, dataset.answers(stored))
+        ranks = rank(
+            scorer, triples, known, config.batch_size, report, dataset.answers(stored), types
+        )
         seconds = clock() - start
 
     help_given = {}
     if isinstance(scorer, Backed):
-        alone = rank(scorer.model, triples, known, config.batch_size).metrics()
+        alone = rank(scorer.model, triples, known, config.batch_size, types=types).metrics()
         help_given = {"counting_weight": model.results["counting_weight"], "unaided": alone}
     simple = {"counting": AnswerCounts(dataset), "rules": RuleScorer(dataset)}
-    baselines = {name: rank(each, triples, known).metrics() for name, each in simple.items()}
+    baselines = {
+        name: rank(each, triples, known, types=types).metrics() for name, each in simple.items()
+    }
     assert ranks.guesses
     curve = read_curve(model)
     columns = {
@@ -65,6 +73,7 @@ def evaluate(job: Job[EvalConfig]) -> Values:
         "queries_per_s": ranks.distinct / seconds,
         "calibration_error": curve.error(ranks.guesses),
         "trained_on": trained_on,
+        **({"ruled_out": _ruled_out(types, dataset, triples)} if types else {}),
         **help_given,
         "tail": ranks[:half].metrics(),
         "head": ranks[half:].metrics(),
@@ -75,10 +84,15 @@ def evaluate(job: Job[EvalConfig]) -> Values:
             "sample": config.sample,
             "graph": "ind_train" if unseen else "train",
             "directions": "both",
-            "candidates": "all entities",
+            "candidates": "entities of a possible type" if types else "all entities",
             "filter": "train, valid and test" if config.filter_test else "train and valid",
             "ties": "expected value",
             "baseline": "counts each relation's answers",
         },
         **job.runtime.report(),
     }
+
+
+def _ruled_out(types: Types, dataset: Dataset, triples: Tensor) -> int:
+    """The true answers whose types count as impossible."""
+    return int((~types.may_hold(triples[:, 2], invert(triples[:, 1], dataset.relations))).sum())

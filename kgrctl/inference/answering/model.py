@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 import torch
 from loguru import logger
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ...errors import UserError
@@ -59,7 +61,8 @@ class Model:
         self.graph = "train" if graphs_of(artifact) == "own" else graph
         scorer = load_scorer(artifact, dataset if self.graph == "train" else self.dataset, runtime)
         false = dataset.negatives(held_out=graph == "all")
-        self.engine = Engine(scorer, self.dataset, dataset.answers(false) if len(false) else None)
+        refuted = dataset.answers(false) if len(false) else None
+        self.engine = Engine(scorer, self.dataset, refuted, self.dataset.types)
         self.curve = read_curve(artifact)
         self.entities = Vocabulary(dataset.entity_names, "entity")
         self.relations = Vocabulary(dataset.relation_names, "relation")
@@ -129,14 +132,12 @@ class Model:
     ) -> pl.DataFrame:
         """`predict_many`. Likelihoods take counts of the whole graph, so one query has none."""
         top, paths = _count("top", top), _count("paths", paths)
-        head, name, tail = _columns(queries)
-        if (wrong := head.is_null() == tail.is_null()).any():
-            raise UserError(
-                f"Query {(wrong.arg_max() or 0) + 1} must give exactly one of head and tail."
+        subject, relation = self._directed(queries)
+        backwards = relation >= self.dataset.relations
+        if refused := self.impossible(queries):
+            logger.warning(
+                "{}{}", refused[0], f" So for {len(refused) - 1} more." * (len(refused) > 1)
             )
-        backwards = torch.tensor(head.is_null().to_list())
-        subject = self.entities.ids(head.fill_null(tail))
-        relation = self.relations.ids(name) + backwards * self.dataset.relations
         offered = None if candidates is None else self._candidates(candidates)
         found = self.engine.best(subject, relation, top, include_known, offered)
         triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
@@ -153,6 +154,28 @@ class Model:
             columns["likelihood"] = self.likelihood.of_answers(triples, found).numpy()
         columns["known"] = found.known.numpy()
         return pl.DataFrame(columns | (self._explain(triples, paths) if explain else {}))
+
+    def _directed(self, queries: pl.DataFrame) -> tuple[Tensor, Tensor]:
+        head, name, tail = _columns(queries)
+        if (wrong := head.is_null() == tail.is_null()).any():
+            raise UserError(
+                f"Query {(wrong.arg_max() or 0) + 1} must give exactly one of head and tail."
+            )
+        backwards = torch.tensor(head.is_null().to_list()) * self.dataset.relations
+        return self.entities.ids(head.fill_null(tail)), self.relations.ids(name) + backwards
+
+    def impossible(self, queries: pl.DataFrame) -> list[str]:
+        """A sentence for each query that gets no new answer, because of its subject's types."""
+        subject, relation = self._directed(queries)
+        if not (refused := ~self.engine.may_ask(subject, relation)).any():
+            return []
+        types, count = self.dataset.entity_types, self.dataset.relations
+        return [
+            f"{self.entities.readable(self.entities.names[x])} is of type {', '.join(types[x])}, "
+            f"which cannot be the {'tail' if r >= count else 'head'} of "
+            f"{self.relations.readable(self.relations.names[r % count])}."
+            for x, r in zip(subject[refused].tolist(), relation[refused].tolist(), strict=True)
+        ]
 
     def _candidates(self, candidates: Iterable[str]) -> Tensor:
         """A name that the graph lacks cannot be an answer, so it is passed over."""
@@ -192,7 +215,18 @@ class Model:
         """The most likely missing facts, from the queries most likely to lack an answer."""
         top, paths, gaps = _count("top", top), _count("paths", paths), self.likelihood.gaps
         only = None if relation is None else self.relations.id(relation)
-        keys = torch.from_numpy(gaps.neediest(only, _count("max-queries", max_queries)))
+
+        def worth_asking(keys: NDArray) -> NDArray:
+            subject, asked = map(torch.from_numpy, np.divmod(keys, gaps.kinds))
+            typing = torch.isin(asked % self.dataset.relations, self.dataset.typing) & (
+                only is None
+            )
+            return (self.engine.may_ask(subject, asked) & ~typing).numpy()
+
+        most = _count("max-queries", max_queries)
+        keys = torch.from_numpy(gaps.neediest(only, most, worth_asking))
+        if not len(keys):
+            raise UserError("The graph states only types. Name that relation with --relation.")
         queries = torch.stack([keys // gaps.kinds, keys % gaps.kinds], 1)
         each = max(likelihood.ANSWERS, -(-2 * top // len(queries)))
         found = self.engine.best(queries[:, 0], queries[:, 1], each)
@@ -219,19 +253,20 @@ class Model:
 
     def _judge(self, stored: Tensor) -> pl.DataFrame:
         found = self.engine.judge(directed := self.dataset.directed(stored))
-        as_tail, as_head = self.curve(found.odds).view(2, -1).numpy()
+        fits = self.engine.may_ask(directed[:, 0], directed[:, 1]).view(2, -1).all(0)
+        as_tail, as_head = (self.curve(found.odds).view(2, -1) * fits).numpy()
         columns = {
             **self.entities.columns("head", stored[:, 0]),
             **self.relations.columns("relation", stored[:, 1]),
             **self.entities.columns("tail", stored[:, 2]),
             "score": found.score.view(2, -1).mean(0).numpy(),
             "probability": (as_tail + as_head) / 2,
-            "likelihood": self.likelihood.of_facts(directed, found).numpy(),
+            "likelihood": (self.likelihood.of_facts(directed, found) * fits).numpy(),
             "as_tail": as_tail,
             "as_head": as_head,
             "known": found.known[: len(stored)].numpy(),
         }
-        return pl.DataFrame(columns)
+        return pl.DataFrame(columns | ({"well_typed": fits.numpy()} if self.engine.types else {}))
 
     def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
         if not explains(self.engine.scorer):

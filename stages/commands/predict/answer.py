@@ -46,6 +46,7 @@ def prepare(request: Request) -> Callable[[Model], Report]:
     options: dict[str, Any] = {"explain": request.explain, "paths": request.paths}
 
     def answer(model: Model) -> Report:
+        refused = []
         if request.missing:
             found = model.missing(
                 request.relation, top=request.top, max_queries=request.max_queries, **options
@@ -55,6 +56,7 @@ def prepare(request: Request) -> Callable[[Model], Report]:
         else:
             limits = request.top, candidates, request.include_known
             found = model.answer(rows, *limits, **options, likelihoods=not single)
-        return report(model, found, request)
+            refused = model.impossible(rows)
+        return report(model, found, request, refused)
 
     return answer

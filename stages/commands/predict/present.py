@@ -31,7 +31,7 @@ OUTPUTS = (*TABLES, ".json", ".nt", ".svg")
 Row = dict[str, Any]
 
 
-def report(model: Model, found: pl.DataFrame, request: Request) -> Report:
+def report(model: Model, found: pl.DataFrame, request: Request, refused: list[str]) -> Report:
     about: Row = {
         "model": model.name,
         "id": model.artifact.id,
@@ -41,6 +41,8 @@ def report(model: Model, found: pl.DataFrame, request: Request) -> Report:
     }
     if weight := model.artifact.results.get("counting_weight"):
         about["counting_weight"] = weight
+    if refused:
+        about["impossible"] = refused
     if request.missing:
         about["nothing_likely"] = not (found["likelihood"] >= UNLIKELY).any()
     heading = "Nothing likely is missing. These come closest:\n\n" * about.get("nothing_likely", 0)
@@ -54,6 +56,8 @@ def report(model: Model, found: pl.DataFrame, request: Request) -> Report:
         return Report(data, f"{heading}{written}\n{footer}")
     rows = _rows(found)
     text = _text(model, rows, request.internals)
+    if refused and not rows:
+        text = plain(f"No answers: {refused[0]}")
     return Report(about | {"answers": rows}, f"{heading}{text}\n\n{footer}")
 
 
@@ -117,14 +121,14 @@ def _chain(model: Model, row: Row, path: Row) -> str:
 
 def _text(model: Model, rows: list[Row], internals: bool) -> str:
     if not rows:
-        return "No answers: every candidate is a known fact. --include-known lists those."
+        return "No answers: every possible one is a known fact. --include-known lists those."
     first = ["rank"] if "rank" in rows[0] else []
     figures = [figure for figure in MEANINGS if figure in rows[0]]
     entity, relation = model.entities.readable, model.relations.readable
     cells = [
         [*(row[key] for key in first),
          entity(row["head"]), relation(row["relation"]), entity(row["tail"]),
-         *(f"{row[figure]:.3f}" for figure in figures), row["score"], "known" * row["known"]]
+         *(f"{row[figure]:.3f}" for figure in figures), row["score"], _remark(row)]
         for row in rows
     ]  # fmt: skip
     header, *lines = table(
@@ -150,6 +154,12 @@ def _text(model: Model, rows: list[Row], internals: bool) -> str:
                 f"  {name}: {_choices(chosen)}" for name, chosen in row["choices"].items() if chosen
             ]
     return "\n".join(out)
+
+
+def _remark(row: Row) -> str:
+    return ", ".join(
+        ["known"] * row["known"] + ["impossible types"] * (not row.get("well_typed", True))
+    )
 
 
 def _choices(chosen: Row) -> str:

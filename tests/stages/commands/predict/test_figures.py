@@ -202,5 +202,5 @@ def test_needs_take_no_table_of_relation_pairs():
     """A hub holds every one of 20,000 relations."""
     relation = np.arange(20_000)
     gaps = Gaps(np.stack([relation * 0, relation, relation + 1], 1), 20_001, np.full(40_000, 0.2))
-    assert len(gaps.neediest(None, 50)) == 50
+    assert len(gaps.neediest(None, 50, lambda queries: queries >= 0)) == 50
     assert len(gaps.pairs) < 10 * 40_000
