@@ -20,10 +20,10 @@ mokgr-table-1 datasets="family umls wn18rr fb15k237 nell995 yago3-10" *options:
 # MoKGR, Table 2: each ablation against the whole model.
 mokgr-table-2 datasets="wn18rr yago3-10" *options:
     for data in {{ datasets }}; do \
-        kgrctl train-mokgr --data $data --name whole {{ options }}; \
+        kgrctl train-mokgr --data $data --start scratch --name whole {{ options }}; \
         for change in importance-weight=0 load-weight=0 noise=0 noise=0.2 \
                 pruners=score pruners=attention pruners=semantic no-length-experts; do \
-            kgrctl train-mokgr --data $data --name ${change/=/-} {{ options }} --$change; \
+            kgrctl train-mokgr --data $data --start scratch --name ${change/=/-} {{ options }} --$change; \
             kgrctl eval --data $data --model ${change/=/-} --against whole; \
         done; \
     done

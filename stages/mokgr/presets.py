@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from kgrctl.errors import UserError
 from kgrctl.stage import Values
 
 from .config import MokgrConfig
-from .starts import SHIPPED_SHAPE, inherited, needs_scratch, stored_config
+from .starts import PRETRAINING, SHIPPED_SHAPE, inherited, needs_scratch, stored_config
 
 Counts = Mapping[str, Any]  # the results of `prep`
 TABLES = read_toml(Path(__file__).with_suffix(".toml"))
@@ -42,20 +43,28 @@ RULES = few_triples_per_relation, small_and_dense, large, large_with_many_relati
 
 
 def preset(given: Values, data: Counts, device: str) -> Values:
-    inputs, prepared = data.get("inputs", {}), "profile" in data
-    if earlier := inputs.get("start"):
+    inputs = data.get("inputs", {})
+    if (earlier := inputs.get("start")) and earlier.stage not in PRETRAINING:
         start = stored_config(earlier)
-        network = inherited(start, given, inputs)
         if start.start == "scratch":
-            return update(from_scratch(given | {"preset": start.preset}, data, device)) | network
-        values = from_pretrained(data, device)
-        return (update(values) if earlier.stage == "train-mokgr" else values) | network
-    if given.get("start", usual_start(given, data, device)) == "scratch":
+            whole = from_scratch(given | {"preset": start.preset}, data, device)
+        else:
+            whole = from_pretrained(given, data, device)
+        return update(whole) | inherited(start, given, inputs)
+    if not earlier and given.get("start", usual_start(given, data, device)) == "scratch":
         return from_scratch(given, data, device)
     if given.get("preset") == "paper":
         raise UserError("The paper's model starts from scratch. Drop --start or --preset.")
-    network = inherited(SHIPPED_SHAPE.config, given, inputs)
-    return network | (from_pretrained(data, device) if prepared else {})
+    start = stored_config(earlier) if earlier else SHIPPED_SHAPE.config
+    values = from_pretrained(given, data, device)
+    # Layers can be added to the start, but none can be taken away.
+    layers = max(start.max_length, (values | given).pop("max_length", 0))
+    values["max_length"], values["min_length"] = (
+        layers,
+        start.min_length + layers - start.max_length,
+    )
+    deeper = replace(start, max_length=layers, min_length=values["min_length"])
+    return inherited(deeper, given, inputs) | values
 
 
 def usual_start(given: Values, data: Counts, device: str) -> str:
@@ -65,13 +74,19 @@ def usual_start(given: Values, data: Counts, device: str) -> str:
     return "scratch" if data.get("benchmark") in better_so else "pretrained"
 
 
-def from_pretrained(data: Counts, device: str) -> Values:
+def from_pretrained(given: Values, data: Counts, device: str) -> Values:
     """As many queries as the graph has things to teach, up to a fixed number."""
-    values, edges = TABLES["pretrained"]["any"] | TABLES["pretrained"][device], 2 * data["train"]
+    if "profile" not in data:  # it is not prepared yet
+        return {}
+    table, edges = TABLES["pretrained"], 2 * data["train"]
+    values = table["any"] | table[device]
+    if edges > LIMITS["dense_degree"] * data["entities"]:
+        values = _with_budgets(values | table["dense"], at_the_ends=1)
+    if data["profile"]["degree"]["of_a_neighbour"] < LIMITS["few_hubs_degree"]:
+        values["max_length"] = depth(data, "cpu")
     passes, more, most = (values.pop(key) for key in ("passes", "more", "most"))
-    return values | _steps(
-        min(passes * edges + more, most, LIMITS["most_tuning_epochs"] * edges), edges, values
-    )
+    queries = min(passes * edges + more, most, LIMITS["most_tuning_epochs"] * edges)
+    return values | _steps(queries, edges, values)
 
 
 def update(values: Values) -> Values:
@@ -148,6 +163,6 @@ def paper(benchmark: str) -> Values:
     return _with_budgets(values)
 
 
-def _with_budgets(values: Values) -> Values:
-    peak = values.pop("budget")
-    return values | {"budget_start": peak // 2, "budget_peak": peak, "budget_end": peak // 2}
+def _with_budgets(values: Values, at_the_ends: float = 0.5) -> Values:
+    end = int(at_the_ends * (peak := values.pop("budget")))
+    return values | {"budget_start": end, "budget_peak": peak, "budget_end": end}

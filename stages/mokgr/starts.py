@@ -25,6 +25,7 @@ SHAPE = (
 )
 SCRATCH_ONLY = "decoys", "subgraphs", "stop_threshold"
 VERSION_1: Values = {"query_rank": 0, "deep_profiles": False, "muon": 0}  # it had no such options
+PRETRAINING = pretrain.name, fit_pretrained.name  # their models know no relation by name
 SHIPPED_SHAPE = Shape(**CARD["shape"])
 
 
@@ -35,7 +36,7 @@ def needs_scratch(given: Values, inputs: dict[str, Artifact]) -> bool:
 
 def stored_config(model: Artifact) -> MokgrConfig:
     """That of any MoKGR, whichever stage and release made it."""
-    if model.stage in (pretrain.name, fit_pretrained.name):
+    if model.stage in PRETRAINING:
         from kgrctl.store.arrays import read_arrays
 
         return Shape(*read_arrays(model.path / "weights.h5")["shape"].tolist()).config

@@ -1,12 +1,8 @@
 """A query costs what it reaches. Release 0.2.0 is timed beside this version, on the same splits."""
 
-import io
 import json
 import os
-import subprocess
 import sys
-import tarfile
-import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -15,38 +11,13 @@ import polars as pl
 import pytest
 import torch
 from graphs import wikikg2_like, yago_like
-from support import ROOT, SHARED, Cli, measured
+from support import SHARED, Cli, measured
 
 from kgrctl import Workspace
 from kgrctl.dataset import Dataset
 
-RELEASE, MILLION = "761fde2", "1000000"
+MILLION = "1000000"
 pytestmark = pytest.mark.usefixtures("mirror")
-
-
-@pytest.fixture
-def release(mirror, request):
-    """The environment in which Python runs that release."""
-    folder = request.config.cache.mkdir("release") / RELEASE  # its compiled kernels are kept
-    if not folder.exists():
-        unpack(folder)
-    return os.environ | {"PYTHONPATH": str(folder), "KGRCTL_HOME": "release"}
-
-
-def unpack(folder):
-    packed = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if packed.returncode:
-        pytest.skip(f"needs commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as archive:
-        archive.extractall(folder, filter="data")
-    (folder / "stages").rename(folder / "kgrctl_stages")
-    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    lines = []
-    for group, entries in project["entry-points"].items():
-        lines += [f"[{group}]", *map(" = ".join, entries.items())]
-    (about := folder / "kgrctl-0.2.0.dist-info").mkdir()
-    (about / "entry_points.txt").write_text("\n".join(lines))
-    (about / "METADATA").write_text("Name: kgrctl\nVersion: 0.2.0\n")
 
 
 def ratios(ours, theirs):

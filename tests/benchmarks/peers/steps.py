@@ -1,4 +1,4 @@
-"""Time the default MoKGR's training steps and its ranking, with and without unreachable entities.
+"""Time MoKGR's training steps from scratch and its ranking, with and without unreachable entities.
 
 Usage: python steps.py DATA STEPS EXTRA... It runs on this version and on release 0.2.0. It times a
 round for each line of input, so two processes can take turns on a machine whose speed drifts.
@@ -52,7 +52,9 @@ def timer(config, dataset, runtime, steps):
 
 def main(data, steps, *extras):
     runtime, prepared = Runtime.choose(), kgrctl.run("prep", source=data).artifact
-    config = stage.config.of(stage.preset({}, prepared.results, runtime.device.type))
+    config = stage.config.of(
+        stage.preset({"start": "scratch"}, prepared.results, runtime.device.type)
+    )
     config = replace(config, top_lengths=config.max_length)  # every query runs every layer
     dataset = Dataset.load(prepared, runtime.device)
     graphs = {x: replace(dataset, entities=dataset.entities + int(x)) for x in extras}
