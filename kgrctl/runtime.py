@@ -91,3 +91,14 @@ def _limit_threads() -> None:
     """torch counts the host's cores, whatever a container or a job allows."""
     if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > (cores := machine.cores()):
         torch.set_num_threads(cores)
+
+
+def autocast(precision: str | None, device: torch.device) -> torch.autocast:
+    """bfloat16 products if asked for or, when left automatic, if the hardware has them."""
+    if precision:
+        wanted = precision == "bfloat16"
+    elif device.type == "cuda":
+        wanted = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        wanted = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)

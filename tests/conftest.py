@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+import zlib
 
 import pytest
 import torch
@@ -65,3 +67,20 @@ def trained(_trained, cli):
 def kin(tmp_path):
     """A file with a small family tree."""
     return write_triples(tmp_path / "kin.tsv", family_tree(couples=4, generations=3))
+
+
+@pytest.fixture
+def word_counts(monkeypatch):
+    """Put a bag of hashed words in place of the text encoder."""
+    pytest.importorskip("usearch")
+
+    def encode(texts):
+        vectors = torch.zeros(len(texts), 256)
+        for row, text in enumerate(texts):
+            for word in re.findall(r"\w+", text):
+                vectors[row, zlib.crc32(word.encode()) % 256] += 1
+        return vectors
+
+    for module in ("kgrctl_stages.text.embedding", "kgrctl.text.stored"):
+        monkeypatch.setattr(f"{module}.encoder", lambda *_: encode)
+    return encode

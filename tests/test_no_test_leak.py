@@ -12,6 +12,8 @@ COMMANDS = {
     "ppr": "--gpus 0",
     "train-mokgr": f"{QUICK} --epochs 2 --binary-gate",
     "train-mokgr --name tuned": "--gpus 0 --epochs 0.3",
+    "embed-text": "--gpus 0",
+    "train-mokgr --text --name with-text": "--gpus 0 --epochs 0.1",
     "pretrain-mokgr": "--gpus 0 --width 16 --max-length 2 --epochs 0.001 --generated 1",
     "fit-pretrained": "--gpus 0",
     "pretrain-gnn": "--gpus 0 --epochs 2",
@@ -37,6 +39,7 @@ def test_every_stage_that_fits_something_is_covered():
     assert ours - {"prep", "eval"} == {command.split()[0] for command in COMMANDS}
 
 
+@pytest.mark.usefixtures("word_counts")
 @pytest.mark.parametrize("change", ["emptied", "replaced"])
 def test_other_test_triples_change_no_stored_file(cli, kin, tmp_path, change):
     splits = {k: sorted(v) for k, v in named_splits(cli("prep --holdout 0.2", kin)).items()}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..pipeline.machine import release_freed_memory
-from ..store import Artifact
+from ..store import Artifact, digest
 from ..store.arrays import read_arrays
 from ..store.indexes import indexed, is_indexed
 from .adjacency import Answers, Graph, directed, reverse, shuffled
@@ -42,6 +42,8 @@ class Dataset:
     prefix: str = ""  # "ind_" for an inductive dataset's second graph
     # After a split by date: late triples that training states by another relation. They are known.
     unranked: Tensor | None = None
+    # Descriptions that came with a query, as columns name, label and description.
+    described: pl.DataFrame | None = None
     # What `train` holds, if its indexes may be kept on disk. A changed copy does not inherit it.
     _stored_as: str | None = field(default=None, init=False)
     _split: Dataset | None = field(default=None, init=False)  # from before `with_every_fact`
@@ -85,6 +87,42 @@ class Dataset:
         every = torch.cat([self.train, self.held_out])
         name = self._stored_as and f"{self.prefix}all"
         return replace(self, train=every)._stored(name, self._split or self)
+
+    def with_new(
+        self, nodes: pl.DataFrame, facts: Tensor, described: pl.DataFrame | None
+    ) -> Dataset:
+        """The same dataset, with further entities (`name` and `label`) and further triples.
+
+        Nothing that is counted sees them.
+        """
+        train, entities = torch.cat([self.train, facts]), self.entities + len(nodes)
+        found = replace(self, entities=entities, train=train, described=described)
+        vars(found)["entity_names"] = pl.concat([self.entity_names, nodes])
+        usual = self._stored_as and not len(facts) and described is None
+        name = f"{self._stored_as}+{digest(nodes['name'].to_list())}" if usual else None
+        return found._stored(name, self._split or self)
+
+    @cached_property
+    def nodes_without_edges(self) -> pl.DataFrame:
+        """`name` and `label` of the node table's rows that are not entities."""
+        assert self.artifact
+        if not self.artifact.results.get("attributes", {}).get("nodes_without_edges"):
+            return self.entity_names.clear()
+        nodes = self.attributes("nodes")
+        assert nodes is not None
+        return nodes.select("name", "label").join(self.entity_names, "name", "anti").sort("name")
+
+    def with_links(self, names: list[str], find: Callable[[Dataset], Tensor], key: str) -> Dataset:
+        """The same dataset, with further relations that are no facts. `find` gives their triples,
+        numbering the relations from 0, and `key` identifies what it finds."""
+        links = find(self).to(self.train) + self.train.new_tensor([0, self.relations, 0])
+        train, relations = torch.cat([self.train, links]), self.relations + len(names)
+        found = replace(self, relations=relations, train=train)
+        if self.artifact:
+            named = [self.relation_names, pl.DataFrame({"name": names})]
+            vars(found)["relation_names"] = pl.concat(named, how="diagonal")
+        split = self._split and self._split.with_links(names, find, key)
+        return found._stored(self._stored_as and f"{self._stored_as}+{key}", split)
 
     def without(self, triple: Tensor) -> Dataset:
         """The same dataset, less the training triple that a directed one states."""
@@ -190,7 +228,7 @@ class Dataset:
             if fold is None:
                 return count(split.graph)
             rest = split.train[fold_of(split.train) != fold]
-            return count(Graph.build(rest, self.entities, self.relations))
+            return count(Graph.build(rest, split.entities, split.relations))
 
         if key not in split._counts:
             part = "" if fold is None else f"-less-{fold}"

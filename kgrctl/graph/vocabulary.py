@@ -41,6 +41,10 @@ class Vocabulary:
             )
         return torch.tensor(found.to_numpy())
 
+    def has(self, name: str) -> bool:
+        place = self.names.search_sorted(name)
+        return place < len(self.names) and self.names[place] == name
+
     def find(self, texts: pl.Series) -> pl.Series:
         """Ids, or null for a text that means nothing. One that means several names is an error."""
         place = self.names.search_sorted(texts).clip(upper_bound=len(self.names) - 1)
@@ -115,3 +119,23 @@ class Vocabulary:
     def readable(self, name: str) -> str:
         """Its label or local name. The name follows, if another has the same."""
         return self._readable[self.names.search_sorted(name)]
+
+
+class Extended(Vocabulary):
+    """A graph's entities, followed by others. A text that can mean one of the former does so."""
+
+    def __init__(self, table: pl.DataFrame, own: int) -> None:
+        super().__init__(table, "entity")
+        self.first, self.later = (Vocabulary(x, self.what) for x in (table[:own], table[own:]))
+
+    def find(self, texts: pl.Series) -> pl.Series:
+        found = self.first.find(texts)
+        if found.has_nulls() and len(self.later.names):
+            places = found.is_null().arg_true()
+            others = self.later.find(texts.gather(places)) + len(self.first.names)
+            found = found.scatter(places, others)
+        return found
+
+    def readable(self, name: str) -> str:
+        part = self.later if self.later.has(name) else self.first
+        return part.readable(name)

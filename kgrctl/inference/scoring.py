@@ -39,7 +39,8 @@ class Scorer(Protocol):
 class Trail(NamedTuple):
     """A path from a query's subject to an answer."""
 
-    steps: list[tuple[int, int, int]]  # directed triples, in walking order
+    # Directed triples, in walking order. A negative relation is a link, as from `link_step`.
+    steps: list[tuple[int, int, int]]
     weight: float
     notes: Mapping[str, float | str] = {}  # those that its stage declares as `path_notes`
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..store import Artifact
+from ..store import Artifact, file_digest
 from .options import Config, DeviceConfig, options, read_options
 from .stage import Input, Job, Source, Stage, Values
 
@@ -50,7 +50,11 @@ def sort_arguments(
         elif len(texts) > 1 and each.role != "source":
             raise UserError(f"{stage.name} takes one {each.role!r}.")
         references |= {each.role + f".{i}" * (i > 1): text for i, text in enumerate(texts, 1)}
-    return references, stage.config.checked((read_options(Path(config)) if config else {}) | given)
+    given = (read_options(Path(config)) if config else {}) | given
+    for each in stage.inputs:
+        if each.switch and each.role in references and not given.setdefault(each.switch, True):
+            raise UserError(f"--{each.role} needs --{each.switch}.")
+    return references, stage.config.checked(given)
 
 
 Configs = dict[str, Config | UserError]
@@ -85,13 +89,15 @@ def ingredients(
     """The ingredients of a cache key."""
     reads = stage.reads_attributes
     whole = any(map(reads, usable(configs))) if callable(reads) else reads
+    whole |= any(each.results.get("reads_attributes", False) for each in inputs.values())
     ids = {k: x.graph if x.kind == "dataset" and not whole else x.id for k, x in inputs.items()}
+    files = list(map(file_digest, stage.files(usable(configs)[0]))) if stage.files else None
     return {
         "stage": stage.name,
         "version": stage.version,
         "config": {k: asdict(c) if isinstance(c, Config) else None for k, c in configs.items()},
         "inputs": ids,
-        "source": source and source.fingerprint,
+        "source": source.fingerprint if source else files,
         "processes": torchrun_processes() if stage.parallel else 1,
     }
 

@@ -269,13 +269,24 @@ class Runner:
     ) -> Result:
         """The artifact that bears the input's default name, made now if there is none."""
         maker = find_stage(each.made_by or "")
-        name = maker.default_name
+        name, names = maker.default_name, self.workspace.names()
+        if maker.kind != "model" and maker.reads_attributes is True:
+            # It must follow the dataset's latest attributes, so it is made as it last was.
+            last = self.workspace.named(data.name, data.artifact).get(name)
+            last = last or names.earlier(data.name, name)
+            if last and (old := self.workspace.open(last)).stage == maker.name:
+                if old.inputs["data"] == data.artifact.id:
+                    return Result(name, old.verified(), True)
+                how = {key: value for key, value in old.config.items() if value is not None}
+                return self.stage(maker, data, {}, how)
         if name in self.workspace.named(data.name, data.artifact):
             artifact = find_input(self.workspace, each, name, data)
-            how = ", ".join(
+            made = ", ".join(
                 f"{key} {artifact.config[key]}" for key in _HOW if key in artifact.config
             )
-            logger.info("Using {}/{} ({}; {})", data.name, name, artifact.id, how or artifact.stage)
+            logger.info(
+                "Using {}/{} ({}; {})", data.name, name, artifact.id, made or artifact.stage
+            )
             return Result(name, artifact, True)
         passed = {
             key: given[key] for key in INHERITED if key in given and key in options(maker.config)

@@ -42,8 +42,20 @@ class Input:
     many: bool = False
     optional: bool = False
     needed: Callable[[Any], bool] = lambda config: True
+    switch: str | None = None  # an option that naming this input turns on
     # The share of this stage's time budget that making it may use.
     time_share: float = 0.0
+
+
+# For a training stage that has the switch `text`.
+TEXT = Input(
+    "vectors",
+    "A result of embed-text. [default with --text: text, made if missing]",
+    kind="text",
+    made_by="embed-text",
+    needed=lambda config: config.text,
+    switch="text",
+)
 
 
 @dataclass(frozen=True)
@@ -98,8 +110,10 @@ class Stage:
     several_datasets: bool = False  # --data may be repeated; the result belongs to the first
     parallel: bool = False  # `run` may be called on every rank of a process group
     # If false, the result depends on the graph alone, and new labels or types do not rerun it.
-    # A function decides that from the config.
+    # A function decides that from the config. An input may say in its results that it reads them.
     reads_attributes: bool | Callable[[Any], bool] = True
+    # The user's files that a config names. The stage runs again if their content changes.
+    files: Callable[[Any], Sequence[Path]] | None = None
     # If false, an edited --data file is read, but the dataset's name stays where it was.
     updates_data: bool = True
     # For the stage that makes datasets: (SOURCE..., the user's options, --name) -> Source.

@@ -5,7 +5,7 @@ Every entry belongs to the cache key that its name starts with, and to whoever h
 <key>/        an artifact that is being built
 <key>.lock    held for as long as that takes
 <key>.uses    the ids of the run's inputs
-<key>.*       a checkpoint or finished downloads; these outlive an interrupted run
+<key>.*       a checkpoint, or finished downloads or parts; these outlive an interrupted run
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from pathlib import Path
 from ..errors import UserError
 
 NAMES = "names"  # the lock on names.json, and on adding and removing artifacts
-RESUMABLE = (".h5", ".downloads")
+RESUMABLE = (".h5", ".downloads", ".parts")
 
 
 class Scratch:

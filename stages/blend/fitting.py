@@ -80,6 +80,11 @@ def blend(job: Job[BlendConfig]) -> Values:
         "form": form,
         "weights": {model.id: share for model, share in zip(models, shares, strict=True)},
         "graphs": next((x for x in GRAPHS if x in map(graphs_of, models)), GRAPHS[-1]),
+        **(
+            {"reads_attributes": True}
+            if any("reads_attributes" in x.results for x in models)
+            else {}
+        ),
         **job.runtime.report(),
     }
 

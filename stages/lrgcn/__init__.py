@@ -1,5 +1,6 @@
 """LR-GCN: a predictor for sparse graphs that learns from a walker's paths and rules."""
 
+from kgrctl.pipeline.stage import TEXT
 from kgrctl.stage import Input, Stage
 
 from . import presets
@@ -15,6 +16,7 @@ pretrain_gnn = Stage(
     parallel=True,
     reads_attributes=False,
     default_name="gnn",
+    inputs=(TEXT,),
     preset=presets.predictor,
     search=("lr=0.002:0.05:log", "dropout=0:0.4", "smoothing=0:0.3", "anchor_degree=0,4,8,16"),
     scorer=f"{__name__}.predictor.task:load",

@@ -30,6 +30,8 @@ class PredictorConfig(SharedConfig):
     prior: bool = option(True, "Add terms for a relation's usual answers, and for adjacency.")
     width: int = option(64, "Width of the encoded entities and relations.", 2, 8192)
     dropout: float = option(0.1, "Dropout on encoded entities, and within the decoder.", high=0.95)
+    text: bool = option(False, "Add each entity's text to its vector.")
+    text_dropout: float = option(0.5, "Dropout within the network that does so.", high=0.95)
 
     input_width: int = option(64, "CompGCN: width of the embeddings.", 2, 4096)
     layers: int = option(2, "CompGCN: layers.", 1, 32)

@@ -15,17 +15,6 @@ def xavier(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.xavier_normal_(torch.empty(shape)))
 
 
-def autocast(precision: str | None, device: torch.device) -> torch.autocast:
-    """bfloat16 products if asked for or, when left automatic, if the hardware has them."""
-    if precision:
-        wanted = precision == "bfloat16"
-    elif device.type == "cuda":
-        wanted = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        wanted = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
-
-
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     """On a CPU, where random numbers are dear, the rate is rounded so that a byte decides."""
     if not (training and rate) or x.device.type != "cpu":

@@ -1,5 +1,6 @@
 """MoKGR: path reasoning with mixtures of length and pruning experts."""
 
+from kgrctl.pipeline.stage import TEXT
 from kgrctl.stage import Input, Stage
 
 from .config import MokgrConfig
@@ -18,7 +19,7 @@ stage = Stage(
     scorer=f"{__name__}.stored:load",
     graphs="same relations",
     parallel=True,
-    reads_attributes=False,
+    reads_attributes=lambda config: bool(config.types or config.numbers),
     search=("lr=0.001:0.02:log", "weight_decay=0.001:0.5:log", "muon=0:1.5"),
     path_notes=NOTES,
     inputs=(
@@ -30,6 +31,7 @@ stage = Stage(
             earlier=True,
             optional=True,
         ),
+        TEXT,
         Input(
             "ppr",
             "The PageRank that restricts queries. [default with --subgraphs: ppr, made if missing]",

@@ -21,6 +21,9 @@ class MokgrConfig(TrainingConfig):
         "tuned", "Where unset options come from: our stronger layer, or the paper's model."
     )
     start: Literal["pretrained", "scratch"] = option("scratch", "The network; see the input.")
+    text: bool = option(False, "Follow links between entities whose texts are alike.")
+    types: bool | None = option(None, "Use entities' types. [default: if the dataset has them]")
+    numbers: bool | None = option(None, "Use numbers and dates. [default: if it has them]")
 
     width: int = option(32, "Hidden width D.", 2, 128)
     attention_width: int = option(5, "Inner width of the attention (13).", 1, 32)
@@ -86,6 +89,11 @@ class MokgrConfig(TrainingConfig):
             raise UserError(
                 f"--min-length ({self.min_length}) cannot exceed --max-length ({self.max_length})."
             )
+        if self.start == "scratch" and (self.text or self.types or self.numbers):
+            raise UserError(
+                "Only the pretrained network reads text, types and numbers. Drop those flags, or "
+                "else --start, --preset and the options that shape the network."
+            )
         for name in self.pruner_names:
             registered("kgrctl.pruners", name)
 
@@ -102,7 +110,7 @@ class MokgrConfig(TrainingConfig):
 
     @property
     def features(self) -> list[str]:
-        """What the model reads of entities."""
+        """What the network from scratch reads of entities."""
         return ["profiles"] * self.profiles
 
     @property

@@ -12,7 +12,7 @@ from kgrctl.errors import UserError
 from kgrctl.stage import Values
 
 from .config import MokgrConfig
-from .starts import PRETRAINING, SHIPPED_SHAPE, inherited, needs_scratch, stored_config
+from .starts import ATTRIBUTES, PRETRAINING, SHIPPED_SHAPE, inherited, needs_scratch, stored_config
 
 Counts = Mapping[str, Any]  # the results of `prep`
 TABLES = read_toml(Path(__file__).with_suffix(".toml"))
@@ -49,7 +49,7 @@ def preset(given: Values, data: Counts, device: str) -> Values:
         if start.start == "scratch":
             whole = from_scratch(given | {"preset": start.preset}, data, device)
         else:
-            whole = from_pretrained(given, data, device)
+            whole = from_pretrained(given | {"text": start.text}, data, device)
         return update(whole) | inherited(start, given, inputs)
     if not earlier and given.get("start", usual_start(given, data, device)) == "scratch":
         return from_scratch(given, data, device)
@@ -57,21 +57,19 @@ def preset(given: Values, data: Counts, device: str) -> Values:
         raise UserError("The paper's model starts from scratch. Drop --start or --preset.")
     start = stored_config(earlier) if earlier else SHIPPED_SHAPE.config
     values = from_pretrained(given, data, device)
-    # Layers can be added to the start, but none can be taken away.
-    layers = max(start.max_length, (values | given).pop("max_length", 0))
-    values["max_length"], values["min_length"] = (
-        layers,
-        start.min_length + layers - start.max_length,
-    )
-    deeper = replace(start, max_length=layers, min_length=values["min_length"])
-    return inherited(deeper, given, inputs) | values
+    chosen = values | given
+    layers = max(start.max_length, chosen.get("max_length", 0))  # they can be added, but not cut
+    values |= {"max_length": layers, "min_length": start.min_length + layers - start.max_length}
+    free = {name: chosen[name] for name in ATTRIBUTES if name in chosen}
+    start = replace(start, max_length=layers, min_length=values["min_length"], **free)
+    return inherited(start, given, inputs) | values
 
 
 def usual_start(given: Values, data: Counts, device: str) -> str:
     if given.get("preset") == "paper" or needs_scratch(given, data.get("inputs", {})):
         return "scratch"
-    better_so = TABLES["from_scratch"][device]
-    return "scratch" if data.get("benchmark") in better_so else "pretrained"
+    better_so = data.get("benchmark") in TABLES["from_scratch"][device]
+    return "scratch" if better_so and not any(map(given.get, ATTRIBUTES)) else "pretrained"
 
 
 def from_pretrained(given: Values, data: Counts, device: str) -> Values:
@@ -80,12 +78,17 @@ def from_pretrained(given: Values, data: Counts, device: str) -> Values:
         return {}
     table, edges = TABLES["pretrained"], 2 * data["train"]
     values = table["any"] | table[device]
-    if edges > LIMITS["dense_degree"] * data["entities"]:
-        values = _with_budgets(values | table["dense"], at_the_ends=1)
-    if data["profile"]["degree"]["of_a_neighbour"] < LIMITS["few_hubs_degree"]:
+    few_hubs = data["profile"]["degree"]["of_a_neighbour"] < LIMITS["few_hubs_degree"]
+    deep = few_hubs and depth(data, "cpu") > SHIPPED_SHAPE.max_length and not given.get("text")
+    if deep:  # with text, links bring far answers near
         values["max_length"] = depth(data, "cpu")
+    if deep or edges > LIMITS["dense_degree"] * data["entities"]:
+        values = _with_budgets(values | table["wide"], at_the_ends=1)
+    values["types"] = bool(data.get("types"))
+    values["numbers"] = bool(data.get("attributes", {}).get("numeric_attributes"))
     passes, more, most = (values.pop(key) for key in ("passes", "more", "most"))
-    queries = min(passes * edges + more, most, LIMITS["most_tuning_epochs"] * edges)
+    queries = min(passes * edges + more, most) * (table["with_text"] if given.get("text") else 1)
+    queries = min(queries, LIMITS["most_tuning_epochs"] * edges)
     return values | _steps(queries, edges, values)
 
 

@@ -24,6 +24,7 @@ SHAPE = (
     *("length_experts", "binary_gate", "pruners"),
 )
 SCRATCH_ONLY = "decoys", "subgraphs", "stop_threshold"
+ATTRIBUTES = "text", "types", "numbers"  # only the pretrained network reads them
 VERSION_1: Values = {"query_rank": 0, "deep_profiles": False, "muon": 0}  # it had no such options
 PRETRAINING = pretrain.name, fit_pretrained.name  # their models know no relation by name
 SHIPPED_SHAPE = Shape(**CARD["shape"])
@@ -50,7 +51,7 @@ def stored_config(model: Artifact) -> MokgrConfig:
 def inherited(start: MokgrConfig, given: Values, inputs: dict[str, Artifact]) -> Values:
     """The start's options for the model. The user may change those that no weight depends on."""
     values, pretrained = asdict(start), start.start == "pretrained"
-    fixed = "start", *SHAPE, *(SCRATCH_ONLY if pretrained else ())
+    fixed = "start", *SHAPE, *ATTRIBUTES, *(SCRATCH_ONLY if pretrained else ())
     advice = "Drop that option, or give --start scratch."
     for name in fixed:
         if given.get(name, values[name]) != values[name]:

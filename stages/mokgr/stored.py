@@ -16,6 +16,7 @@ from kgrctl.store import Artifact
 
 from .context import Subgraphs
 from .model import MoKGR
+from .pretrained.attributes import Attributes
 from .pretrained.model import Pretrained
 from .pretrained.scorer import PretrainedScorer
 from .scorer import MokgrScorer
@@ -29,8 +30,11 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer 
     config, card = stored_config(artifact), Card.read(artifact)
     memory = min(runtime.memory(), (config.max_memory or math.inf) * 1e9)
     if config.start == "pretrained":
-        tuned = Pretrained.of(weights_of(artifact), runtime.kernels, config, card.places(dataset))
-        return PretrainedScorer(tuned.to(runtime.device), dataset, memory)
+        vectors = artifact.input("vectors") if config.text else None
+        attributes = Attributes(dataset, card.features, vectors)
+        known = card.places(attributes.linked), attributes.numbers
+        tuned = Pretrained.of(weights_of(artifact), runtime.kernels, config, *known)
+        return PretrainedScorer(tuned.to(runtime.device), attributes, memory)
     if card.hides_pairs is None:
         trained_on = Dataset.load(artifact.input("data"), torch.device("cpu"))
         hide = artifact.config.get("hide")

@@ -19,9 +19,11 @@ from .config import MokgrConfig
 from .inheriting import inherit
 from .model import BY_RELATION
 from .pretrained import SHIPPED
+from .pretrained.attributes import Attributes, features_for
 from .pretrained.deepening import deepened
 from .pretrained.finetuning import FineTuning
 from .pretrained.model import Pretrained
+from .starts import PRETRAINING
 from .stored import weights_of
 from .task import MokgrTask
 
@@ -29,28 +31,37 @@ FAINT = 0.05  # a new relation starts so, or its random vectors would disturb al
 
 
 def train(job: Job[MokgrConfig]) -> Values:
-    config, runtime, start = job.config, job.runtime, job.inputs.get("start")
-    dataset = Dataset.load(job.inputs["data"], runtime.device)
+    config, start = job.config, job.inputs.get("start")
+    dataset = Dataset.load(job.inputs["data"], job.runtime.device)
     if start:
         dataset = _with_fresh_validation(dataset, start)
     origin = {"pretrained": "the pretrained model", "scratch": "scratch"}[config.start]
     logger.info("Starting from {}", f"the model {start.id}" if start else origin)
 
-    def make() -> Task:
-        weights = weights_of(start) if start else {}
-        rows = (Card.read(start) if start else Card([], [])).places(dataset)
-        if config.start == "pretrained":
-            weights = weights or read_tensors(SHIPPED / WEIGHTS)
-            weights = deepened(weights, config.max_length)
-            model = Pretrained.of(weights, runtime.kernels, config, rows)
-            return FineTuning(config, model, dataset, runtime)
-        task = MokgrTask(config, dataset, runtime, job.inputs.get("ppr"))
-        if start:
-            inherit(task.model, weights, rows, BY_RELATION, FAINT)
-            task.has_start = True
-        return task
+    make = _fine_tuning if config.start == "pretrained" else _from_scratch
+    results = fit(job, dataset, lambda: make(job, dataset, start))
+    results |= {"graphs": "any"} if config.start == "pretrained" else {}
+    return results | ({"reads_attributes": True} if config.types or config.numbers else {})
 
-    return fit(job, dataset, make) | ({"graphs": "any"} if config.start == "pretrained" else {})
+
+def _fine_tuning(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None) -> Task:
+    config, card = job.config, Card([], features_for(job.config, dataset))
+    weights = weights_of(start) if start else read_tensors(SHIPPED / WEIGHTS)
+    if start and start.stage not in PRETRAINING:
+        card = Card.read(start)
+    attributes = Attributes(dataset, card.features, job.inputs.get("vectors"))
+    known = card.places(attributes.linked), attributes.numbers
+    model = Pretrained.of(deepened(weights, config.max_length), job.runtime.kernels, config, *known)
+    return FineTuning(config, model, attributes, job.runtime)
+
+
+def _from_scratch(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None) -> Task:
+    """That network, which an earlier one of its kind may give its weights."""
+    task = MokgrTask(job.config, dataset, job.runtime, job.inputs.get("ppr"))
+    if start:
+        rows, task.has_start = Card.read(start).places(dataset), True
+        inherit(task.model, weights_of(start), rows, BY_RELATION, FAINT)
+    return task
 
 
 def _with_fresh_validation(dataset: Dataset, start: Artifact) -> Dataset:

@@ -105,8 +105,8 @@ def random_dataset(entities=40, relations=3, sizes=(160, 30, 30), seed=0, device
     return dataset_of(*triples.to(device).split(sizes), entities, relations)
 
 
-def weights_of(result):
-    return (Path(result["path"]) / "weights.h5").read_bytes()
+def weights_of(result, file="weights.h5"):
+    return (Path(result["path"]) / file).read_bytes()
 
 
 def as_folder(folder, dataset, **changes):

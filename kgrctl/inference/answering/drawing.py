@@ -16,10 +16,12 @@ LETTER, LINE = 7.3, 15  # of 12-pixel monospace type
 BOX, ARROW, MARGIN = 22, 26, 60  # the first two in letters
 MOST_LINES = 6
 SUBJECT, BETWEEN, ANSWER = "#dbe9f6", "#f3f3f3", "#d9efd9"
+FACT = {"fill": "#444", "stroke": "#444"}
+LINK = {"fill": "none", "stroke": "#888", "stroke_dasharray": "4 3"}
 
 
 def draw(model: Model, answers: list[Row]) -> str:
-    """`answers` are explained rows. Each arrow points as its fact is stored."""
+    """`answers` are explained rows. Each arrow points as its fact is stored; a link's is dashed."""
     svg, y, hops = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg"), 6.0, 2
     entity, relation = model.entities.readable, model.relations.readable
     ElementTree.SubElement(svg, "rect", width="100%", height="100%", fill="white")
@@ -60,7 +62,7 @@ def _path(
         left, y = MARGIN + box + i * (box + arrow), top + height - 12
         tail, tip, barb = (left, left + arrow, -9) if step.forward else (left + arrow, left, 9)
         outline = f"M{tail:.0f} {y}H{tip:.0f}l{barb} -4v8l{-barb} -4"
-        _shape(svg, "path", d=outline, fill="#444", stroke="#444")
+        _shape(svg, "path", d=outline, **(FACT if step.is_fact else LINK))
         _text(svg, left + arrow / 2, y - 4 - LINE * len(lines) / 2, lines, step.relation)
     return top + height
 

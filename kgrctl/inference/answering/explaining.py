@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...graph.dataset import Dataset
 from ...pipeline.stage import working_stages
+from ...text.links import stated
 from ..scoring import Trail, as_shares
 
 WEIGHED = 10  # a path's weight is its share among at least so many of its answer's strongest
@@ -33,16 +34,22 @@ def explain(scorer: Any, dataset: Dataset, directed: Tensor, count: int) -> dict
         trails += [as_shares(each)[:count] for each in found.trails]
         carried += [found.carried_score] * len(answers)
         choices += [json.dumps(found.choices)] * len(answers)
-    steps = [step for each in trails for trail in each for step in trail.steps]
+    steps = [step for each in trails for trail in each for step in trail.steps if step[1] >= 0]
     stored = dataset.as_stored(torch.tensor(steps, dtype=torch.int64).view(-1, 3))
     named = iter(dataset.named(stored).rows())
     # Every model's paths have the same fields, since a blend may hold any model.
     notes = {name: kind for stage in working_stages() for name, kind in stage.path_notes.items()}
-    path = pl.Struct({"triples": pl.List(pl.List(pl.String)), "weight": pl.Float64, **notes})
+    fields = {"triples": pl.List(pl.List(pl.String)), "facts": pl.List(pl.Boolean)}
+    path, names = pl.Struct({**fields, "weight": pl.Float64, **notes}), dataset.entity_names["name"]
+
+    def link(step: tuple[int, int, int]) -> list[str]:
+        source, kind, target = stated(step)
+        return [names[source], kind, names[target]]
 
     def describe(trail: Trail) -> dict[str, Any]:
-        triples = [list(next(named)) for _ in trail.steps]
-        return {"triples": triples, "weight": trail.weight} | {k: trail.notes.get(k) for k in notes}
+        triples = [list(next(named)) if step[1] >= 0 else link(step) for step in trail.steps]
+        found = {"triples": triples, "facts": [step[1] >= 0 for step in trail.steps]}
+        return found | {"weight": trail.weight} | {k: trail.notes.get(k) for k in notes}
 
     return {
         "paths": pl.Series([list(map(describe, each)) for each in trails], dtype=pl.List(path)),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
+
+import polars as pl
 
 from ...errors import UserError
 from ...pipeline.models import find_model, only_model, prepared
@@ -12,6 +15,7 @@ from ...runtime import Runtime
 from ...store import Workspace
 from ...store.artifact import remembering_digests
 from .model import Model
+from .newcomers import Given
 
 
 @remembering_digests()
@@ -23,11 +27,13 @@ def load(
     workspace: str | Path | Workspace | None = None,
     gpus: int | None = None,
     backend: str | None = None,
+    facts: pl.DataFrame | None = None,
+    descriptions: Mapping[str, str] | None = None,
 ) -> Model:
     """Open a model on a dataset: by default its one trained model, or else the pretrained one.
 
     With `graph="all"`, held-out triples are known facts like any other. With "train", the model
-    sees and orders exactly what `eval` does.
+    sees and orders exactly what `eval` does. `facts` and `descriptions` are as for `Model.given`.
     """
     if graph not in ("all", "train"):
         raise UserError(f"--graph must be all or train, not {graph!r}.")
@@ -37,4 +43,5 @@ def load(
     found = prepared(store, str(data), [model] if model else [])
     model = model or only_model(store, found)
     artifact = find_model(store, model, found, stale_too=True, gpus=gpus, backend=backend)
-    return Model(artifact, found, graph, runtime, model)
+    given = Given(facts, descriptions) if facts is not None or descriptions else None
+    return Model(artifact, found, graph, runtime, model, given)

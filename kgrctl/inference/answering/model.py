@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,11 @@ from torch import Tensor
 
 from ...errors import UserError
 from ...graph.dataset import Dataset
-from ...graph.vocabulary import Vocabulary
+from ...graph.vocabulary import Extended, Vocabulary
 from ...io.table import as_text, shown
 from ...pipeline.options import LARGEST
 from ...pipeline.references import Data
-from ...pipeline.stage import graphs_of
+from ...pipeline.stage import graphs_of, is_portable
 from ...runtime import Runtime
 from ...store import Artifact
 from .. import likelihood
@@ -28,6 +28,7 @@ from ..gaps import Gaps, incompleteness
 from ..scores import place_in_query
 from ..scoring import explains, load_scorer, read_curve
 from . import explaining
+from .newcomers import Given, extended
 
 SHORTLIST = 200  # facts that `missing` asks from their other end too, at the least
 LATE_CALIBRATION = 2**27  # scores computed to fit likelihoods, for a model that has none stored
@@ -39,15 +40,29 @@ class Step(NamedTuple):
     relation: str
     forward: bool  # whether it follows the fact as that is stored
     entity: str
+    is_fact: bool  # or else a link between alike texts
 
 
 class Model:
     """Entities and relations are given by name, by label, or by an IRI's local name."""
 
     def __init__(
-        self, artifact: Artifact, data: Data, graph: str, runtime: Runtime, name: str
+        self,
+        artifact: Artifact,
+        data: Data,
+        graph: str,
+        runtime: Runtime,
+        name: str,
+        given: Given | None = None,
     ) -> None:
         self.artifact, self.name, self.runtime = artifact, name, runtime
+        self._with = partial(Model, artifact, data, graph, runtime, name)
+        if given and not is_portable(artifact):
+            raise UserError(
+                f"{name} has entity embeddings, so it cannot take further facts. Use MoKGR."
+            )
+        if given and given.descriptions and not _reads_text(artifact):
+            raise UserError(f"{name} reads no text. Train a model that does: train-mokgr --text")
         self._split = dataset = Dataset.load(data.artifact, runtime.device)
         self.applied = not artifact.made_from(data.artifact)
         if self.applied:
@@ -57,15 +72,26 @@ class Model:
                 data.name,
             )
         self.dataset = dataset.with_every_fact() if graph == "all" else dataset
+        if is_portable(artifact):
+            self.dataset = extended(self.dataset, given or Given(), with_nodes=graph == "all")
         # The facts that the model reasons over; `known` follows `graph` in any case.
         self.graph = "train" if graphs_of(artifact) == "own" else graph
-        scorer = load_scorer(artifact, dataset if self.graph == "train" else self.dataset, runtime)
+        scorer = load_scorer(artifact, self.dataset if self.graph == graph else dataset, runtime)
         false = dataset.negatives(held_out=graph == "all")
-        refuted = dataset.answers(false) if len(false) else None
+        refuted = self.dataset.answers(false) if len(false) else None
         self.engine = Engine(scorer, self.dataset, refuted, self.dataset.types)
         self.curve = read_curve(artifact)
-        self.entities = Vocabulary(dataset.entity_names, "entity")
+        self.entities = Extended(self.dataset.entity_names, dataset.entities)
         self.relations = Vocabulary(dataset.relation_names, "relation")
+
+    def given(
+        self, facts: pl.DataFrame | None = None, descriptions: Mapping[str, str] | None = None
+    ) -> Model:
+        """This model, knowing a few more facts or descriptions, which may be of new entities.
+
+        Nothing is stored. This object does not change, and passes on nothing that it was given.
+        """
+        return self._with(Given(facts, descriptions))
 
     @cached_property
     def likelihood(self) -> likelihood.Likelihood:
@@ -215,13 +241,16 @@ class Model:
         """The most likely missing facts, from the queries most likely to lack an answer."""
         top, paths, gaps = _count("top", top), _count("paths", paths), self.likelihood.gaps
         only = None if relation is None else self.relations.id(relation)
+        last = (
+            self._split.entities * gaps.kinds
+        )  # counts cannot tell what a node with no edge lacks
 
         def worth_asking(keys: NDArray) -> NDArray:
             subject, asked = map(torch.from_numpy, np.divmod(keys, gaps.kinds))
             typing = torch.isin(asked % self.dataset.relations, self.dataset.typing) & (
                 only is None
             )
-            return (self.engine.may_ask(subject, asked) & ~typing).numpy()
+            return (self.engine.may_ask(subject, asked) & ~typing).numpy() & (keys < last)
 
         most = _count("max-queries", max_queries)
         keys = torch.from_numpy(gaps.neediest(only, most, worth_asking))
@@ -244,11 +273,10 @@ class Model:
         """One of an explained row's paths, from the entity that was asked about."""
         start = here = answer["tail" if answer.get("asked") == "head" else "head"]
         steps = []
-        for head, relation, tail in path["triples"]:
+        for (head, relation, tail), is_fact in zip(path["triples"], path["facts"], strict=True):
             forward, here = head == here, tail if head == here else head
-            steps.append(
-                Step(self.relations.readable(relation), forward, self.entities.readable(here))
-            )
+            name = self.relations.readable(relation) if is_fact else relation.strip("()")
+            steps.append(Step(name, forward, self.entities.readable(here), is_fact))
         return self.entities.readable(start), steps
 
     def _judge(self, stored: Tensor) -> pl.DataFrame:
@@ -274,6 +302,10 @@ class Model:
                 f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
             )
         return explaining.explain(self.engine.scorer, self.dataset, directed, count)
+
+
+def _reads_text(model: Artifact) -> bool:
+    return any(each.kind == "text" for each in model.lineage().values())
 
 
 def _count(flag: str, value: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -45,6 +45,13 @@ def predict(
     candidates: Annotated[
         Path | None, Option(help="A file with one allowed answer a line.")
     ] = None,
+    facts: Annotated[
+        Path | None,
+        Option(help="A file of a few more triples to reason over. They are not stored."),
+    ] = None,
+    description: Annotated[
+        str | None, Option(help="Words for --head or --tail, which may then be a new entity.")
+    ] = None,
     missing: Annotated[
         bool,
         Option("--missing", help="The likeliest missing facts of the graph, or of --relation."),
@@ -63,7 +70,9 @@ def predict(
         str,
         Option(metavar="[all|train]", help="Use every known fact, or the training graph alone."),
     ] = "all",
-    encoding: Annotated[str, Option(help="The encoding of --queries and --candidates.")] = "utf-8",
+    encoding: Annotated[
+        str, Option(help="The encoding of --queries, --candidates and --facts.")
+    ] = "utf-8",
     output: Annotated[
         Path | None,
         Option(
@@ -78,9 +87,11 @@ def predict(
     """Answer queries, judge triples or list missing facts, and say why."""
     from kgrctl.inference.answering import load
 
-    from .answer import prepare
+    from .answer import prepare, read_given
 
     asked = head, relation, tail, queries, candidates, missing, max_queries
     shown = top, explain, paths, include_known, encoding, output, internals
-    answer = prepare(Request(*asked, *shown))
-    return answer(load(data, model, graph=graph, workspace=workspace, gpus=gpus, backend=backend))  # type: ignore[arg-type]
+    request = Request(*asked, *shown)
+    answer, given = prepare(request), read_given(request, facts, description)
+    how: dict[str, Any] = {"graph": graph, "workspace": workspace, "gpus": gpus, "backend": backend}
+    return answer(load(data, model, **given | how))

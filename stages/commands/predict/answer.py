@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -60,3 +61,14 @@ def prepare(request: Request) -> Callable[[Model], Report]:
         return report(model, found, request, refused)
 
     return answer
+
+
+def read_given(request: Request, facts: Path | None, description: str | None) -> dict[str, Any]:
+    """What comes with the query, as `load` takes it."""
+    ends = [end for end in (request.head, request.tail) if end is not None]
+    if description is not None and len(ends) != 1:
+        raise UserError("--description needs exactly one of --head and --tail, which it describes.")
+    return {
+        "facts": read_queries(facts, ReadingConfig(encoding=request.encoding)) if facts else None,
+        "descriptions": None if description is None else {ends[0]: description},
+    }

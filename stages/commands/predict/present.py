@@ -82,6 +82,8 @@ def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
         yield f"A known fact is judged as if it were missing: with its own edge hidden{learnt}."
     if "paths" in found.columns:
         yield "A percentage is a path's share of the evidence that was found for its answer."
+        if not all(all(path["facts"]) for row in _rows(found) for path in row["paths"]):
+            yield "A wavy arrow is not a fact: it joins two entities whose texts are alike."
         if not found["carried_score"].all():
             yield "The paths are supporting evidence. They did not produce the scores."
 
@@ -113,10 +115,13 @@ def _write(model: Model, found: pl.DataFrame, about: Row, path: Path, suffix: st
 
 
 def _chain(model: Model, row: Row, path: Row) -> str:
-    """a --r--> b <--s-- c: each arrow points as its fact is stored."""
+    """a --r--> b <--s-- c: each arrow points as its fact is stored. A link's is wavy."""
     start, steps = model.walk(row, path)
-    arrows = (f"--{r}--> {to}" if forward else f"<--{r}-- {to}" for r, forward, to in steps)
-    return " ".join([start, *arrows])
+    words = [start]
+    for relation, forward, entity, is_fact in steps:
+        line = "--" if is_fact else "~~"
+        words += [f"{'<' * (not forward)}{line}{relation}{line}{'>' * forward}", entity]
+    return " ".join(words)
 
 
 def _text(model: Model, rows: list[Row], internals: bool) -> str:

@@ -8,20 +8,27 @@ from torch import Tensor, nn
 
 from kgrctl.dataset import Dataset
 from kgrctl.inference.batches import in_tiles
+from kgrctl.runtime import autocast
 from kgrctl.stage import plugin
+from kgrctl.store import Artifact
+from kgrctl.text.stored import Text
 
 from ..config import PredictorConfig
-from ..layers import autocast
 from .backbone import Backbone, Encoded
 from .losses import Targets
 from .prior import Prior
+from .text import WithText
 
 
 class Predictor(nn.Module):
-    def __init__(self, config: PredictorConfig, dataset: Dataset) -> None:
+    def __init__(
+        self, config: PredictorConfig, dataset: Dataset, vectors: Artifact | None = None
+    ) -> None:
         super().__init__()
         self.config, self.dataset = config, dataset
         self.backbone: Backbone = plugin("kgrctl.backbones", config.backbone)(config, dataset)
+        if vectors:
+            self.backbone = WithText(self.backbone, dataset, Text(vectors, dataset).of_entities())
         self.bias = nn.Parameter(torch.zeros(dataset.entities), not config.anchor_degree)
         self.prior = Prior(dataset) if config.prior else None
 

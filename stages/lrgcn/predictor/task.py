@@ -7,14 +7,13 @@ from torch import Tensor
 
 from kgrctl.dataset import Dataset
 from kgrctl.graph.hiding import hiding_groups
-from kgrctl.runtime import Runtime
+from kgrctl.runtime import Runtime, autocast
 from kgrctl.scoring import WEIGHTS, read_tensors
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
 from kgrctl.training import Task, collectives, fit
 
 from ..config import PredictorConfig
-from ..layers import autocast
 from .backbone import Encoded
 from .losses import Likelihood, Questions
 from .model import Predictor, PredictorScorer
@@ -92,7 +91,7 @@ def train(job: Job[PredictorConfig]) -> Values:
     dataset = Dataset.load(job.inputs["data"], job.runtime.device)
 
     def make() -> PredictorTask:
-        model = Predictor(job.config, dataset).to(dataset.device)
+        model = Predictor(job.config, dataset, job.inputs.get("vectors")).to(dataset.device)
         return PredictorTask(model, dataset, job.config.precision)
 
     return fit(job, dataset, make)
@@ -101,7 +100,8 @@ def train(job: Job[PredictorConfig]) -> Values:
 def restore(artifact: Artifact, dataset: Dataset) -> Predictor:
     """The predictor within a result of pretrain-gnn or of train-lrgcn."""
     origin = artifact.input("gnn") if "gnn" in artifact.inputs else artifact
-    model = Predictor(PredictorConfig.of(origin.config), dataset)
+    vectors = origin.input("vectors") if "vectors" in origin.inputs else None
+    model = Predictor(PredictorConfig.of(origin.config), dataset, vectors)
     weights = read_tensors(artifact.path / WEIGHTS)
     model.load_state_dict({k: v for k, v in weights.items() if not k.startswith("joint.")})
     return model.to(dataset.device)

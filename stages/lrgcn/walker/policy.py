@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from kgrctl.dataset import Dataset
 from kgrctl.inference.batches import in_tiles
 from kgrctl.kernels import Kernels, View
+from kgrctl.runtime import autocast
 
 from ..config import WalkerConfig
-from ..layers import autocast, dropout, in_rounded_sizes, tanh, xavier
+from ..layers import dropout, in_rounded_sizes, tanh, xavier
 from ..ragged import segment_max
 from .actions import Actions
 

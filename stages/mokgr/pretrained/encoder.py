@@ -56,7 +56,9 @@ class Questions(NamedTuple):
 class StatisticsEncoder(nn.Module):
     """With `kinds`, it also has learnt vectors for so many directed relations, and a self-loop."""
 
-    def __init__(self, config: MokgrConfig, kernels: Kernels, kinds: int = 0) -> None:
+    def __init__(
+        self, config: MokgrConfig, kernels: Kernels, kinds: int = 0, numbers: int = 0
+    ) -> None:
         super().__init__()
         self.kernels, self.node_kernels = kernels, beside(kernels)
         width, wide = config.width, 2 * config.width
@@ -73,7 +75,7 @@ class StatisticsEncoder(nn.Module):
         self.profile_in = nn.Linear(width + SCALARS, width)
         self.profile_bias = nn.Linear(width, width, bias=False)
         self.profile_out = nn.Linear(width, width)
-        self.learnt = LearntVectors(kinds, width, sum(self.sizes)) if kinds else None
+        self.learnt = LearntVectors(kinds, width, sum(self.sizes), numbers) if kinds else None
 
     def forward(self, known: Knowledge, asked: Tensor) -> Questions:
         """For distinct relations."""

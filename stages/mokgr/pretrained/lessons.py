@@ -9,7 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kgrctl.dataset import Dataset
 from kgrctl.graph.adjacency import Answers
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
@@ -17,6 +16,7 @@ from kgrctl.training import Task, collectives
 
 from ..balance import Balance
 from ..loss import cross_entropy
+from .attributes import Attributes
 from .model import CountedContext, Pretrained
 from .scorer import PretrainedScorer
 
@@ -30,8 +30,9 @@ class Lesson(NamedTuple):
 class EpisodeTask(Task):
     model: Pretrained
 
-    def __init__(self, model: Pretrained, dataset: Dataset, runtime: Runtime) -> None:
-        self.model, self.dataset = model.to(runtime.device), dataset
+    def __init__(self, model: Pretrained, attributes: Attributes, runtime: Runtime) -> None:
+        self.model, self.attributes = model.to(runtime.device), attributes
+        self.dataset = attributes.plain
         self.memory = runtime.memory(model.config.max_memory)
         self.balance = Balance(model.config, runtime.device)
 
@@ -56,7 +57,7 @@ class EpisodeTask(Task):
         return [p for p in weights if p.dim() > 1 and min(p.shape[-2:]) >= least]
 
     def scorer(self) -> PretrainedScorer:
-        return PretrainedScorer(self.model, self.dataset, self.memory)
+        return PretrainedScorer(self.model, self.attributes, self.memory)
 
     def statistics(self) -> dict[str, float]:
         return self.balance.shares()

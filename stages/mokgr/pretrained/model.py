@@ -8,6 +8,7 @@ from dataclasses import astuple, dataclass
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from kgrctl.graph.adjacency import Graph
@@ -18,11 +19,13 @@ from ..config import MokgrConfig
 from ..context import GraphContext
 from ..inheriting import inherit
 from ..layer import Layer
+from ..listing import Outcome
 from ..propagation import Beginning, Propagation
 from .config import Shape
 from .encoder import Questions, StatisticsEncoder
 from .features import CountedFeatures
 from .knowledge import Knowledge
+from .numbers import Numbers
 from .seeds import Seeder
 
 LEARNT = re.compile(r"encoder\.learnt\..*")
@@ -32,6 +35,7 @@ LEARNT = re.compile(r"encoder\.learnt\..*")
 class CountedContext(GraphContext):
     known: Knowledge
     questions: Callable[[int], Questions] | None = None  # of one relation, if the weights are fixed
+    numbers: Numbers | None = None
     exact: bool = True  # whether training encodes every profile, or only those that it reaches
 
 
@@ -53,12 +57,18 @@ class Pretrained(Propagation):
     """Its weights include its shape. With `kinds`, it has `LearntVectors` of so many rows."""
 
     def __init__(
-        self, shape: Shape, kernels: Kernels, config: MokgrConfig | None = None, kinds: int = 0
+        self,
+        shape: Shape,
+        kernels: Kernels,
+        config: MokgrConfig | None = None,
+        kinds: int = 0,
+        numbers: int = 0,
     ) -> None:
         config = config or shape.config
         layers = [CountedLayer(config, place) for place in range(config.max_length)]
         super().__init__(config, layers, kernels)
-        self.encoder, self.seeder = StatisticsEncoder(config, kernels, kinds), Seeder(config.width)
+        self.encoder = StatisticsEncoder(config, kernels, kinds, numbers)
+        self.seeder = Seeder(config.width)
         self.seeds = shape.seeds
         self.register_buffer("shape", torch.tensor(astuple(shape)))
 
@@ -69,12 +79,30 @@ class Pretrained(Propagation):
         kernels: Kernels,
         config: MokgrConfig | None = None,
         rows: list[int] | None = None,
+        numbers: Numbers | None = None,
     ) -> Self:
         """With `rows`, as from `Card.places`, it has learnt vectors for a graph's relations."""
+        sizes = len(rows or ()), numbers.attributes if numbers else 0
         with torch.random.fork_rng(devices=[]):
-            model = cls(Shape(*weights["shape"].tolist()), kernels, config, len(rows or ()))
+            model = cls(Shape(*weights["shape"].tolist()), kernels, config, *sizes)
         inherit(model, weights, rows or [], LEARNT)
         return model
+
+    def forward(  # type: ignore[override]
+        self,
+        context: CountedContext,
+        view: View[Graph],
+        subject: Tensor,
+        relation: Tensor,
+        trace: bool = False,
+    ) -> Outcome:
+        found = super().forward(context, view, subject, relation, trace)
+        if context.numbers and self.encoder.learnt:
+            # The last column lists a hidden answer that was not reached. It must gain nothing.
+            reached = F.pad(found.entity[:, :-1], (0, 1), value=view.graph.entities)
+            weights = self.encoder.learnt.of_numbers(relation)
+            found.scores = found.scores + context.numbers.scores(weights, subject, reached)
+        return found
 
     def begin(
         self, context: CountedContext, view: View[Graph], subject: Tensor, relation: Tensor

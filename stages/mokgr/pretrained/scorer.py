@@ -30,6 +30,7 @@ from kgrctl.store import Artifact
 from ..explain import explain
 from ..listing import Outcome
 from ..scorer import BUDGETED_BATCH
+from .attributes import Attributes
 from .encoder import Questions
 from .knowledge import Knowledge
 from .model import CountedContext, Pretrained
@@ -41,8 +42,12 @@ OTHER_PATHS = 0.05  # the strength of all that follow no rule, as if it were a c
 class PretrainedScorer(BatchScorer):
     """A stored fact is judged by the statistics and rules of the graph less that fact's fold."""
 
-    def __init__(self, model: Pretrained, dataset: Dataset, memory: float = torch.inf) -> None:
-        self.model, self.dataset, self.memory = model.eval(), dataset, memory
+    def __init__(
+        self, model: Pretrained, graph: Dataset | Attributes, memory: float = torch.inf
+    ) -> None:
+        self.attributes = graph if isinstance(graph, Attributes) else Attributes(graph, [])
+        self.model, self.memory = model.eval(), memory
+        self.dataset = dataset = self.attributes.linked
         self._contexts: dict[int | None, CountedContext] = {}
         self._questions: dict[tuple[int | None, int], Questions] = {}
         # At worst, every query of a batch asks for another relation.
@@ -56,7 +61,12 @@ class PretrainedScorer(BatchScorer):
             known, graph = Knowledge.of(self.dataset, fold), self.dataset.graph
             ask = partial(self._question, fold)
             self._contexts[fold] = CountedContext(
-                graph, known.profiles, memory=self.memory, known=known, questions=ask
+                graph,
+                known.profiles,
+                memory=self.memory,
+                known=known,
+                questions=ask,
+                numbers=self.attributes.numbers,
             )
         return self._contexts[fold]
 
@@ -81,7 +91,7 @@ class PretrainedScorer(BatchScorer):
         return self.model(self.context(fold), view, *rows.T[:2].contiguous(), trace)
 
     def scores(self, rows: Tensor) -> Scores:
-        classes = self.dataset.profiles
+        classes, rows = self.dataset.profiles, self.attributes.widened(rows)
         if rows.shape[1] == 2:
             found = self.reason(rows, None)
             return with_background(classes, found.background, found.entity, found.scores)
@@ -99,9 +109,12 @@ class PretrainedScorer(BatchScorer):
     def embeddings(self) -> tuple[Tensor, Tensor]:
         """A relation's vector is the one that it has when asked. An entity's is the sum over its
         profile of what each relation adds, averaged over all that may be asked."""
-        known, kinds = self.context(None).known, 2 * self.dataset.relations
+        known, kinds = self.context(None).known, 2 * self.attributes.plain.relations
+        own = torch.arange(kinds, device=self.dataset.device)
         asked, added = list[Tensor](), torch.zeros((), device=self.dataset.device)
-        for some in torch.arange(kinds, device=self.dataset.device).split(16):
+        for some in (
+            self.attributes.widened(own[:, None].expand(-1, 2))[:, 1].contiguous().split(16)
+        ):
             found = self.model.encoder(known, some)
             asked, added = [*asked, found.asked], added + found.by_relation.sum(0) / kinds
         index = known.profiles
@@ -113,7 +126,8 @@ class PretrainedScorer(BatchScorer):
     ) -> Explanation:
         """The paths of the rules that suggest an answer, and others that carried messages to it."""
         row = self.dataset.train.new_tensor([[subject, relation, *answers[:hide]]])
-        fold = int(fold_of(row)) if hide else None
+        row = self.attributes.widened(row)
+        relation, fold = int(row[0, 1]), int(fold_of(row)) if hide else None
         found = explain(self.reason(row, fold, trace=True), self.model.config, answers, count)
         known, hidden = self.context(fold).known, View.of(self.dataset.graph, row).hidden.cpu()
         confidence, support = known.rules.confidence, known.rules.tallies[:, SUGGESTED]
@@ -127,7 +141,8 @@ class PretrainedScorer(BatchScorer):
                 trails.append(Trail(steps, notes["confidence"], notes))
             ruled = [trail.steps for trail in trails]
             trails += [t for t in as_shares(others, OTHER_PATHS) if t.steps not in ruled]
-            return sorted(trails, key=lambda trail: -trail.weight)[:count]
+            best = sorted(trails, key=lambda trail: -trail.weight)[:count]
+            return [t._replace(steps=list(map(self.attributes.narrowed, t.steps))) for t in best]
 
         return found._replace(trails=list(map(with_rules, answers, found.trails)))
 

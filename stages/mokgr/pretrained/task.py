@@ -15,6 +15,7 @@ from kgrctl.runtime import Runtime
 from kgrctl.stage import Job, Values
 from kgrctl.training import collectives, fit
 
+from .attributes import Attributes
 from .config import PretrainConfig
 from .episodes import episode
 from .knowledge import Knowledge
@@ -32,7 +33,9 @@ class PretrainTask(EpisodeTask):
     examples, muon = EPOCH, 0.7
 
     def __init__(self, config: PretrainConfig, sources: list[Dataset], runtime: Runtime) -> None:
-        super().__init__(Pretrained(config.shape, runtime.kernels), sources[0], runtime)
+        super().__init__(
+            Pretrained(config.shape, runtime.kernels), Attributes(sources[0], []), runtime
+        )
         self.config, self.sources = config, [source.train.cpu().numpy() for source in sources]
         self.stream = lru_cache(2 * STREAMS)(self._stream)
 

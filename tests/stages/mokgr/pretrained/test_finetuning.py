@@ -28,6 +28,7 @@ from kgrctl_stages.commands.demo import family_tree
 from kgrctl_stages.mokgr import MokgrConfig
 from kgrctl_stages.mokgr.presets import preset
 from kgrctl_stages.mokgr.pretrained import SHIPPED
+from kgrctl_stages.mokgr.pretrained.attributes import Attributes
 from kgrctl_stages.mokgr.pretrained.finetuning import FineTuning
 from kgrctl_stages.mokgr.pretrained.model import Pretrained
 from kgrctl_stages.mokgr.pretrained.scorer import PretrainedScorer
@@ -40,7 +41,7 @@ def task_for(dataset, backend=None):
     config = MokgrConfig.of(preset({}, dataset_counts(), "cpu") | {"noise": 0.0})
     runtime, rows = Runtime.choose(0, backend), [-1] * (2 * dataset.relations + 1)
     model = Pretrained.of(read_tensors(SHIPPED / WEIGHTS), runtime.kernels, config, rows)
-    return FineTuning(config, model, dataset, runtime)
+    return FineTuning(config, model, Attributes(dataset, []), runtime)
 
 
 def test_fresh_learnt_vectors_change_no_score():
