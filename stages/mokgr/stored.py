@@ -32,7 +32,7 @@ def load(artifact: Artifact, dataset: Dataset, runtime: Runtime) -> MokgrScorer 
     if config.start == "pretrained":
         vectors = artifact.input("vectors") if config.text else None
         attributes = Attributes(dataset, card.features, vectors)
-        known = card.places(attributes.linked), attributes.numbers
+        known = card.places(attributes.linked), attributes
         tuned = Pretrained.of(weights_of(artifact), runtime.kernels, config, *known)
         return PretrainedScorer(tuned.to(runtime.device), attributes, memory)
     if card.hides_pairs is None:

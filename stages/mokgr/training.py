@@ -50,7 +50,7 @@ def _fine_tuning(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None
     if start and start.stage not in PRETRAINING:
         card = Card.read(start)
     attributes = Attributes(dataset, card.features, job.inputs.get("vectors"))
-    known = card.places(attributes.linked), attributes.numbers
+    known = card.places(attributes.linked), attributes
     model = Pretrained.of(deepened(weights, config.max_length), job.runtime.kernels, config, *known)
     return FineTuning(config, model, attributes, job.runtime)
 

@@ -2,7 +2,7 @@
 
 Text and types become further relations of the graph: *links*. Text links alike entities, and a type
 is an edge from an entity to itself. The network, its statistics and its rules then treat them as
-they do any relation. Numbers have a term of their own.
+they do any relation. Numbers, and the text's vectors, also have terms of their own.
 """
 
 from __future__ import annotations
@@ -69,8 +69,13 @@ class Attributes:
     def numbers(self) -> Numbers | None:
         return Numbers.of(self.plain, names) if (names := self._named(NUMBER)) else None
 
+    @cached_property
+    def text(self) -> Text | None:
+        return Text(self.vectors, self.plain) if self.vectors else None
+
     def _links(self, dataset: Dataset) -> Tensor:
-        found = [Text(self.vectors, dataset).links] if self.vectors else []
+        text = self.text if dataset is self.plain else self.vectors and Text(self.vectors, dataset)
+        found = [text.links] if text else []
         if types := self._named(TYPE):
             first = len(KINDS) * (TEXT in self.features)
             place = {name: first + i for i, name in enumerate(types)}

@@ -57,6 +57,7 @@ class FineTuning(EpisodeTask):
         # The share of queries that are to have an end with no fact.
         self.alone = float((dataset.degree[dataset.valid[:, ::2]] == 0).any(1).double().mean())
         self.alone = max(self.alone, NEWCOMERS * config.text)
+        self.read = self.model.read(attributes)
         self.seed, self.episode = 0, dict[int, Lesson]()
 
     def order(self, epoch: int, seed: int) -> Tensor:
@@ -95,9 +96,9 @@ class FineTuning(EpisodeTask):
         asked = rest.shuffled_valid()
         if config.skip_isolated is not False:
             asked = _thinned(asked, (degree[asked[:, ::2]] == 0).any(1), self.alone)
-        known, numbers = Knowledge.for_asking(rest, asked[:, 1].unique()), self.attributes.numbers
+        known = Knowledge.for_asking(rest, asked[:, 1].unique())
         context = CountedContext(
-            rest.graph, rest.profiles, memory=self.memory, known=known, numbers=numbers
+            rest.graph, rest.profiles, memory=self.memory, known=known, **self.read
         )
         context = replace(context, exact=is_exact(context, config.filtered_loss, PROFILE_COST))
         asked = _in_runs(asked, max(config.batch_size // RELATIONS, 1), self.seed)

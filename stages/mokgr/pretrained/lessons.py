@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -53,7 +54,7 @@ class EpisodeTask(Task):
 
     def matrices(self) -> list[nn.Parameter]:
         named, least = self.model.named_parameters(), max(self.model.config.width // 2, 8)
-        weights = (p for name, p in named if "gate" not in name and "learnt" not in name)
+        weights = (p for name, p in named if not re.search("gate|learnt|words", name))
         return [p for p in weights if p.dim() > 1 and min(p.shape[-2:]) >= least]
 
     def scorer(self) -> PretrainedScorer:

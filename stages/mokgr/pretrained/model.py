@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -21,14 +21,16 @@ from ..inheriting import inherit
 from ..layer import Layer
 from ..listing import Outcome
 from ..propagation import Beginning, Propagation
+from .attributes import Attributes
 from .config import Shape
 from .encoder import Questions, StatisticsEncoder
 from .features import CountedFeatures
 from .knowledge import Knowledge
 from .numbers import Numbers
 from .seeds import Seeder
+from .words import Words, WordScores, components
 
-LEARNT = re.compile(r"encoder\.learnt\..*")
+LEARNT = re.compile(r"(encoder|words)\.learnt\..*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,7 @@ class CountedContext(GraphContext):
     known: Knowledge
     questions: Callable[[int], Questions] | None = None  # of one relation, if the weights are fixed
     numbers: Numbers | None = None
+    words: Words | None = None
     exact: bool = True  # whether training encodes every profile, or only those that it reaches
 
 
@@ -54,7 +57,10 @@ class CountedLayer(Layer):
 
 
 class Pretrained(Propagation):
-    """Its weights include its shape. With `kinds`, it has `LearntVectors` of so many rows."""
+    """Its weights include its shape. With `kinds`, it has `LearntVectors` of so many rows.
+
+    It may also have weights for so many `numbers`, and for texts whose main axes are `basis`.
+    """
 
     def __init__(
         self,
@@ -63,12 +69,14 @@ class Pretrained(Propagation):
         config: MokgrConfig | None = None,
         kinds: int = 0,
         numbers: int = 0,
+        basis: Tensor | None = None,
     ) -> None:
         config = config or shape.config
         layers = [CountedLayer(config, place) for place in range(config.max_length)]
         super().__init__(config, layers, kernels)
         self.encoder = StatisticsEncoder(config, kernels, kinds, numbers)
         self.seeder = Seeder(config.width)
+        self.words = None if basis is None else WordScores(kinds, basis)
         self.seeds = shape.seeds
         self.register_buffer("shape", torch.tensor(astuple(shape)))
 
@@ -79,14 +87,24 @@ class Pretrained(Propagation):
         kernels: Kernels,
         config: MokgrConfig | None = None,
         rows: list[int] | None = None,
-        numbers: Numbers | None = None,
+        attributes: Attributes | None = None,
     ) -> Self:
         """With `rows`, as from `Card.places`, it has learnt vectors for a graph's relations."""
+        numbers, basis = attributes and attributes.numbers, weights.get("words.basis")
+        if basis is None and attributes and attributes.text:
+            basis = components(attributes.text)
         sizes = len(rows or ()), numbers.attributes if numbers else 0
         with torch.random.fork_rng(devices=[]):
-            model = cls(Shape(*weights["shape"].tolist()), kernels, config, *sizes)
-        inherit(model, weights, rows or [], LEARNT)
+            model = cls(Shape(*weights["shape"].tolist()), kernels, config, *sizes, basis)
+        fresh = model.words.state_dict(prefix="words.") if model.words else {}
+        shared = {name: tensor for name, tensor in fresh.items() if not LEARNT.fullmatch(name)}
+        inherit(model, shared | weights, rows or [], LEARNT)
         return model
+
+    def read(self, attributes: Attributes) -> dict[str, Any]:
+        """The fields of a context that hold the entities' attributes."""
+        words = self.words and attributes.text and Words.of(attributes.text, self.words.basis)
+        return {"numbers": attributes.numbers, "words": words}
 
     def forward(  # type: ignore[override]
         self,
@@ -97,11 +115,15 @@ class Pretrained(Propagation):
         trace: bool = False,
     ) -> Outcome:
         found = super().forward(context, view, subject, relation, trace)
-        if context.numbers and self.encoder.learnt:
+        if context.numbers or context.words:
             # The last column lists a hidden answer that was not reached. It must gain nothing.
             reached = F.pad(found.entity[:, :-1], (0, 1), value=view.graph.entities)
+        if context.numbers and self.encoder.learnt:
             weights = self.encoder.learnt.of_numbers(relation)
             found.scores = found.scores + context.numbers.scores(weights, subject, reached)
+        if context.words and self.words:
+            given = context.words, subject, relation, reached, self.kernels
+            found.scores = found.scores + self.words(*given)
         return found
 
     def begin(

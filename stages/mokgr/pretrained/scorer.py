@@ -48,6 +48,7 @@ class PretrainedScorer(BatchScorer):
         self.attributes = graph if isinstance(graph, Attributes) else Attributes(graph, [])
         self.model, self.memory = model.eval(), memory
         self.dataset = dataset = self.attributes.linked
+        self._read = model.read(self.attributes)
         self._contexts: dict[int | None, CountedContext] = {}
         self._questions: dict[tuple[int | None, int], Questions] = {}
         # At worst, every query of a batch asks for another relation.
@@ -66,7 +67,7 @@ class PretrainedScorer(BatchScorer):
                 memory=self.memory,
                 known=known,
                 questions=ask,
-                numbers=self.attributes.numbers,
+                **self._read,
             )
         return self._contexts[fold]
 
