@@ -12,9 +12,13 @@ from torch import Tensor
 from ..inference.scores import first_of_each, place_in_query
 from .encoding import optional
 
-KINDS = "(closest text)", "(similar text)", "(mentions)", "(also mentions)", "(same name)"
-CLOSEST, SIMILAR, MENTIONS, ALSO_MENTIONS, SAME_NAME = range(len(KINDS))
-NEAREST, CLOSE = 8, 2  # links by vector from each node, and those that count as closest
+KINDS = (
+    *("(closest text)", "(similar text)", "(related text)"),
+    *("(mentions)", "(also mentions)", "(same name)"),
+)
+CLOSEST, SIMILAR, RELATED, MENTIONS, ALSO_MENTIONS, SAME_NAME = range(len(KINDS))
+BY_VECTOR = [CLOSEST] * 2 + [SIMILAR] * 6 + [RELATED] * 16  # a node's links, from the nearest on
+NEAREST = len(BY_VECTOR)
 MENTIONED, NAMESAKES = 3, 8  # links by name
 WORDS, PHRASE, SENSES = 24, 3, 32  # read of a text; in a name; and nodes tried for one name
 CHUNK = 2**14
@@ -58,7 +62,7 @@ def find_links(
         by_vector = torch.stack([rows.repeat_interleave(others.shape[1]), others.flatten()], 1)
         namesakes, mentioned = (_pairs(x, named) for x in (own, _phrases(own)))
         found += [
-            _best(by_vector, vectors, [CLOSEST] * CLOSE + [SIMILAR] * (NEAREST - CLOSE)),
+            _best(by_vector, vectors, BY_VECTOR),
             _best(mentioned, vectors, [MENTIONS] + [ALSO_MENTIONS] * (MENTIONED - 1)),
             _best(namesakes, vectors, [SAME_NAME] * NAMESAKES),
         ]

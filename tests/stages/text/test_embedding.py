@@ -67,7 +67,7 @@ def test_links_by_name_and_by_vector(cli):
     assert {("q1", links.MENTIONS, "q2"), ("q4", links.SAME_NAME, "q1")} <= found
     assert ("q5", links.MENTIONS, "q3") in found  # a plural, of two words
     assert all(source != target != "q6" for source, _, target in found)
-    assert sum(x == "q6" and kind <= links.SIMILAR for x, kind, _ in found) == 5
+    assert sum(x == "q6" and kind <= links.RELATED for x, kind, _ in found) == 5
     assert cli("embed-text --data words")["cached"]
 
 
