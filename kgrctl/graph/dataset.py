@@ -16,6 +16,7 @@ from ..pipeline.machine import release_freed_memory
 from ..store import Artifact, digest
 from ..store.arrays import read_arrays
 from ..store.indexes import indexed, is_indexed
+from . import attributes
 from .adjacency import Answers, Graph, directed, reverse, shuffled
 from .hiding import View, fold_of
 from .profiles import ProfileIndex
@@ -25,7 +26,6 @@ HARDLY_EVER = 0.01  # of the validation triples
 WORTH_STORING = 200_000  # triples; a smaller graph is indexed in a few hundredths of a second
 INDEX_VERSION = 1  # raise it whenever an index's arrays change
 WORTH_KEEPING = 5000  # triples, from which what is counted in them is stored too
-RDF_TYPE = "rdf:type", "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
 Index = TypeVar("Index")
 
 
@@ -42,6 +42,9 @@ class Dataset:
     prefix: str = ""  # "ind_" for an inductive dataset's second graph
     # After a split by date: late triples that training states by another relation. They are known.
     unranked: Tensor | None = None
+    # The last entities and relations, if the artifact lacks them: their `name` and any `label`.
+    further_entities: pl.DataFrame | None = None
+    further_relations: pl.DataFrame | None = None
     # Descriptions that came with a query, as columns name, label and description.
     described: pl.DataFrame | None = None
     # What `train` holds, if its indexes may be kept on disk. A changed copy does not inherit it.
@@ -96,31 +99,20 @@ class Dataset:
         Nothing that is counted sees them.
         """
         train, entities = torch.cat([self.train, facts]), self.entities + len(nodes)
-        found = replace(self, entities=entities, train=train, described=described)
-        vars(found)["entity_names"] = pl.concat([self.entity_names, nodes])
+        found = replace(
+            self, entities=entities, train=train, further_entities=nodes, described=described
+        )
         usual = self._stored_as and not len(facts) and described is None
         name = f"{self._stored_as}+{digest(nodes['name'].to_list())}" if usual else None
         return found._stored(name, self._split or self)
-
-    @cached_property
-    def nodes_without_edges(self) -> pl.DataFrame:
-        """`name` and `label` of the node table's rows that are not entities."""
-        assert self.artifact
-        if not self.artifact.results.get("attributes", {}).get("nodes_without_edges"):
-            return self.entity_names.clear()
-        nodes = self.attributes("nodes")
-        assert nodes is not None
-        return nodes.select("name", "label").join(self.entity_names, "name", "anti").sort("name")
 
     def with_links(self, names: list[str], find: Callable[[Dataset], Tensor], key: str) -> Dataset:
         """The same dataset, with further relations that are no facts. `find` gives their triples,
         numbering the relations from 0, and `key` identifies what it finds."""
         links = find(self).to(self.train) + self.train.new_tensor([0, self.relations, 0])
         train, relations = torch.cat([self.train, links]), self.relations + len(names)
-        found = replace(self, relations=relations, train=train)
-        if self.artifact:
-            named = [self.relation_names, pl.DataFrame({"name": names})]
-            vars(found)["relation_names"] = pl.concat(named, how="diagonal")
+        named = pl.DataFrame({"name": names})
+        found = replace(self, relations=relations, train=train, further_relations=named)
         split = self._split and self._split.with_links(names, find, key)
         return found._stored(self._stored_as and f"{self._stored_as}+{key}", split)
 
@@ -131,13 +123,16 @@ class Dataset:
     @cached_property
     def entity_names(self) -> pl.DataFrame:
         """Columns `name` and `label`, in the order of the ids."""
-        assert self.artifact
-        return pl.read_ipc(self.artifact.path / f"{self.prefix}entities.arrow")
+        return self._names(f"{self.prefix}entities", self.further_entities)
 
     @cached_property
     def relation_names(self) -> pl.DataFrame:
+        return self._names("relations", self.further_relations)
+
+    def _names(self, table: str, further: pl.DataFrame | None) -> pl.DataFrame:
         assert self.artifact
-        return pl.read_ipc(self.artifact.path / "relations.arrow")
+        stored = pl.read_ipc(self.artifact.path / f"{table}.arrow")
+        return stored if further is None else pl.concat([stored, further], how="diagonal")
 
     def attributes(self, table: Literal["nodes", "numbers", "negatives"]) -> pl.DataFrame | None:
         """One of the tables that `prep` stores beside the graph, if the dataset has it."""
@@ -147,16 +142,7 @@ class Dataset:
 
     def negatives(self, held_out: bool = True) -> Tensor:
         """The known-false triples among the graph's names. Some came with the held-out splits."""
-        if (rows := self.attributes("negatives")) is None:
-            return self.train[:0]
-        if not held_out:
-            rows = rows.filter(~pl.col("split").is_in(["valid", "test"]))
-        names = self.entity_names["name"], self.relation_names["name"], self.entity_names["name"]
-        ids = rows.select(
-            pl.col(role).replace_strict(known, pl.int_range(len(known), eager=True), default=None)
-            for role, known in zip(("head", "relation", "tail"), names, strict=True)
-        )
-        return torch.tensor(ids.drop_nulls().to_numpy()).to(self.train).view(-1, 3)
+        return attributes.negatives(self, held_out)
 
     def named(self, triples: Tensor) -> pl.DataFrame:
         """Stored triples as columns head, relation and tail."""
@@ -183,26 +169,17 @@ class Dataset:
     @cached_property
     def types(self) -> Types | None:
         """None if no entity has a type."""
-        if not (self.artifact and (self.artifact.results.get("types") or len(self.typing))):
+        if not (
+            self.artifact and (self.artifact.results.get("types") or len(attributes.typing(self)))
+        ):
             return None
         on_cpu = self.on_cpu
         return on_cpu._indexed(Types, lambda: Types.of(self.entity_types, on_cpu.graph))
 
     @cached_property
-    def typing(self) -> Tensor:
-        """The relations that state types. Only in a table does rdf:type stay an edge."""
-        named = self.relation_names["name"].str.strip_chars("<>").is_in(RDF_TYPE)
-        return torch.tensor(named.arg_true().to_list(), dtype=torch.int64)
-
-    @cached_property
     def entity_types(self) -> pl.Series:
-        """A sorted list for each entity, from the node table and from the training triples."""
-        stated = self.train[torch.isin(self.train[:, 1], self.typing.to(self.device))]
-        pairs = self.named(stated).select(name="head", types="tail")
-        if (nodes := self.attributes("nodes")) is not None:
-            pairs = pl.concat([pairs, nodes.select("name", "types").drop_nulls().explode("types")])
-        lists = pairs.unique().sort("types").group_by("name").agg("types")
-        return self.entity_names.join(lists, "name", "left", maintain_order="left")["types"]
+        """A sorted list of names for each entity, or null."""
+        return attributes.entity_types(self)
 
     def index_every_fact(self) -> None:
         """Store what `predict` will map of a large graph, so that it need not wait."""

@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...errors import UserError
+from ...graph.attributes import typing
 from ...graph.dataset import Dataset
 from ...graph.vocabulary import Extended, Vocabulary
-from ...io.table import as_text, shown
-from ...pipeline.options import LARGEST
 from ...pipeline.references import Data
 from ...pipeline.stage import graphs_of, is_portable
 from ...runtime import Runtime
@@ -29,6 +28,7 @@ from ..scores import place_in_query
 from ..scoring import explains, load_scorer, read_curve
 from . import explaining
 from .newcomers import Given, extended
+from .questions import candidate_ids, count, directed, roles
 
 SHORTLIST = 200  # facts that `missing` asks from their other end too, at the least
 LATE_CALIBRATION = 2**27  # scores computed to fit likelihoods, for a model that has none stored
@@ -157,14 +157,14 @@ class Model:
         likelihoods: bool,
     ) -> pl.DataFrame:
         """`predict_many`. Likelihoods take counts of the whole graph, so one query has none."""
-        top, paths = _count("top", top), _count("paths", paths)
-        subject, relation = self._directed(queries)
+        top, paths = count("top", top), count("paths", paths)
+        subject, relation = directed(queries, self.entities, self.relations)
         backwards = relation >= self.dataset.relations
         if refused := self.impossible(queries):
             logger.warning(
                 "{}{}", refused[0], f" So for {len(refused) - 1} more." * (len(refused) > 1)
             )
-        offered = None if candidates is None else self._candidates(candidates)
+        offered = None if candidates is None else candidate_ids(candidates, self.entities)
         found = self.engine.best(subject, relation, top, include_known, offered)
         triples = torch.stack([subject[found.query], relation[found.query], found.entity], 1)
         columns = {
@@ -181,48 +181,25 @@ class Model:
         columns["known"] = found.known.numpy()
         return pl.DataFrame(columns | (self._explain(triples, paths) if explain else {}))
 
-    def _directed(self, queries: pl.DataFrame) -> tuple[Tensor, Tensor]:
-        head, name, tail = _columns(queries)
-        if (wrong := head.is_null() == tail.is_null()).any():
-            raise UserError(
-                f"Query {(wrong.arg_max() or 0) + 1} must give exactly one of head and tail."
-            )
-        backwards = torch.tensor(head.is_null().to_list()) * self.dataset.relations
-        return self.entities.ids(head.fill_null(tail)), self.relations.ids(name) + backwards
-
     def impossible(self, queries: pl.DataFrame) -> list[str]:
         """A sentence for each query that gets no new answer, because of its subject's types."""
-        subject, relation = self._directed(queries)
+        subject, relation = directed(queries, self.entities, self.relations)
         if not (refused := ~self.engine.may_ask(subject, relation)).any():
             return []
-        types, count = self.dataset.entity_types, self.dataset.relations
+        types, kinds = self.dataset.entity_types, self.dataset.relations
         return [
             f"{self.entities.readable(self.entities.names[x])} is of type {', '.join(types[x])}, "
-            f"which cannot be the {'tail' if r >= count else 'head'} of "
-            f"{self.relations.readable(self.relations.names[r % count])}."
+            f"which cannot be the {'tail' if r >= kinds else 'head'} of "
+            f"{self.relations.readable(self.relations.names[r % kinds])}."
             for x, r in zip(subject[refused].tolist(), relation[refused].tolist(), strict=True)
         ]
-
-    def _candidates(self, candidates: Iterable[str]) -> Tensor:
-        """A name that the graph lacks cannot be an answer, so it is passed over."""
-        names = pl.Series(list(map(str, candidates)), dtype=pl.String)
-        ids = self.entities.find(names)
-        unknown = names.filter(ids.is_null())
-        examples = ", ".join(map(shown, unknown[:5]))
-        if len(unknown) == len(names):
-            raise UserError(
-                f"None of the candidates is in the graph: {examples or 'there are none'}."
-            )
-        if len(unknown):
-            logger.warning("{} candidates are not in the graph, such as {}", len(unknown), examples)
-        return torch.tensor(ids.drop_nulls().to_numpy()).unique()
 
     def score(
         self, triples: pl.DataFrame, *, explain: bool = False, paths: int = 3
     ) -> pl.DataFrame:
         """How likely given triples are. A known one is judged with its own edge hidden."""
-        paths = _count("paths", paths)
-        head, relation, tail = _columns(triples)
+        paths = count("paths", paths)
+        head, relation, tail = roles(triples)
         if head.null_count() or tail.null_count():
             raise UserError("Every triple needs its head and its tail.")
         ids = self.entities.ids(head), self.relations.ids(relation), self.entities.ids(tail)
@@ -239,23 +216,9 @@ class Model:
         paths: int = 3,
     ) -> pl.DataFrame:
         """The most likely missing facts, from the queries most likely to lack an answer."""
-        top, paths, gaps = _count("top", top), _count("paths", paths), self.likelihood.gaps
+        top, paths, gaps = count("top", top), count("paths", paths), self.likelihood.gaps
         only = None if relation is None else self.relations.id(relation)
-        last = (
-            self._split.entities * gaps.kinds
-        )  # counts cannot tell what a node with no edge lacks
-
-        def worth_asking(keys: NDArray) -> NDArray:
-            subject, asked = map(torch.from_numpy, np.divmod(keys, gaps.kinds))
-            typing = torch.isin(asked % self.dataset.relations, self.dataset.typing) & (
-                only is None
-            )
-            return (self.engine.may_ask(subject, asked) & ~typing).numpy() & (keys < last)
-
-        most = _count("max-queries", max_queries)
-        keys = torch.from_numpy(gaps.neediest(only, most, worth_asking))
-        if not len(keys):
-            raise UserError("The graph states only types. Name that relation with --relation.")
+        keys = self._neediest(only, count("max-queries", max_queries))
         queries = torch.stack([keys // gaps.kinds, keys % gaps.kinds], 1)
         each = max(likelihood.ANSWERS, -(-2 * top // len(queries)))
         found = self.engine.best(queries[:, 0], queries[:, 1], each)
@@ -269,6 +232,21 @@ class Model:
         explained = self._explain(stored[table["index"].to_list()], paths) if explain else {}
         return table.drop("index").with_columns(**explained)
 
+    def _neediest(self, relation: int | None, most: int) -> Tensor:
+        """The queries for `missing`. Counts cannot tell what a node with no edge lacks."""
+        gaps, stating = self.likelihood.gaps, typing(self.dataset)
+
+        def worth_asking(keys: NDArray) -> NDArray:
+            subject, asked = map(torch.from_numpy, np.divmod(keys, gaps.kinds))
+            wanted = self.engine.may_ask(subject, asked) & (subject < self._split.entities)
+            if relation is None:
+                wanted &= ~torch.isin(asked % self.dataset.relations, stating)
+            return wanted.numpy()
+
+        if not len(keys := gaps.neediest(relation, most, worth_asking)):
+            raise UserError("The graph states only types. Name that relation with --relation.")
+        return torch.from_numpy(keys)
+
     def walk(self, answer: dict[str, Any], path: dict[str, Any]) -> tuple[str, list[Step]]:
         """One of an explained row's paths, from the entity that was asked about."""
         start = here = answer["tail" if answer.get("asked") == "head" else "head"]
@@ -280,8 +258,8 @@ class Model:
         return self.entities.readable(start), steps
 
     def _judge(self, stored: Tensor) -> pl.DataFrame:
-        found = self.engine.judge(directed := self.dataset.directed(stored))
-        fits = self.engine.may_ask(directed[:, 0], directed[:, 1]).view(2, -1).all(0)
+        found = self.engine.judge(both := self.dataset.directed(stored))
+        fits = self.engine.may_ask(both[:, 0], both[:, 1]).view(2, -1).all(0)
         as_tail, as_head = (self.curve(found.odds).view(2, -1) * fits).numpy()
         columns = {
             **self.entities.columns("head", stored[:, 0]),
@@ -289,38 +267,20 @@ class Model:
             **self.entities.columns("tail", stored[:, 2]),
             "score": found.score.view(2, -1).mean(0).numpy(),
             "probability": (as_tail + as_head) / 2,
-            "likelihood": (self.likelihood.of_facts(directed, found) * fits).numpy(),
+            "likelihood": (self.likelihood.of_facts(both, found) * fits).numpy(),
             "as_tail": as_tail,
             "as_head": as_head,
             "known": found.known[: len(stored)].numpy(),
         }
         return pl.DataFrame(columns | ({"well_typed": fits.numpy()} if self.engine.types else {}))
 
-    def _explain(self, directed: Tensor, count: int) -> dict[str, pl.Series]:
+    def _explain(self, triples: Tensor, paths: int) -> dict[str, pl.Series]:
         if not explains(self.engine.scorer):
             raise UserError(
                 f"{self.name} ({self.artifact.stage}) gives no explanations. Drop --explain."
             )
-        return explaining.explain(self.engine.scorer, self.dataset, directed, count)
+        return explaining.explain(self.engine.scorer, self.dataset, triples, paths)
 
 
 def _reads_text(model: Artifact) -> bool:
     return any(each.kind == "text" for each in model.lineage().values())
-
-
-def _count(flag: str, value: int) -> int:
-    if value < 1:
-        raise UserError(f"--{flag} must be at least 1.")
-    return min(value, LARGEST)
-
-
-def _columns(table: pl.DataFrame) -> tuple[pl.Series, pl.Series, pl.Series]:
-    if table.is_empty():
-        raise UserError("There are no queries.")
-    if "relation" not in table.columns or table["relation"].null_count():
-        raise UserError("Every query needs a relation.")
-    absent = pl.Series([None] * len(table))
-    head, relation, tail = (
-        as_text(table.get_column(role, default=absent)) for role in ("head", "relation", "tail")
-    )
-    return head, relation, tail

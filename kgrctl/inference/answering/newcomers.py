@@ -9,6 +9,7 @@ import polars as pl
 import torch
 
 from ...errors import UserError
+from ...graph.attributes import nodes_without_edges
 from ...graph.dataset import Dataset
 from ...graph.vocabulary import Extended, Vocabulary
 from ...io.config import ROLES
@@ -30,10 +31,11 @@ def extended(dataset: Dataset, given: Given, with_nodes: bool) -> Dataset:
     facts, descriptions = _checked(given.facts), dict(given.descriptions or {})
     if not all(isinstance(text, str) and text.strip() for text in descriptions.values()):
         raise UserError("A description must have some words.")
-    if not (len(facts) or descriptions or (with_nodes and len(dataset.nodes_without_edges))):
+    rows = nodes_without_edges(dataset)
+    if not (len(facts) or descriptions or (with_nodes and len(rows))):
         return dataset
     described = pl.Series(list(map(str, descriptions)), dtype=pl.String)
-    named, rows = pl.concat([described, facts["head"], facts["tail"]]), dataset.nodes_without_edges
+    named = pl.concat([described, facts["head"], facts["tail"]])
     every = Extended(pl.concat([dataset.entity_names, rows]), dataset.entities)
     ids = every.find(named)
     new = named.filter(ids.is_null()).unique().to_frame("name")

@@ -10,7 +10,7 @@ from kgrctl.dataset import Dataset
 from ..layers import dropout
 from .backbone import Backbone, Encoded
 
-HIDDEN = 256
+HIDDEN, LENGTH = 256, 2  # longer vectors would not bear the backbones' learning rates
 
 
 class WithText(Backbone):
@@ -21,9 +21,10 @@ class WithText(Backbone):
     def __init__(self, inner: Backbone, dataset: Dataset, vectors_NW: Tensor) -> None:
         super().__init__(inner.config, dataset)
         self.inner, self.replayable = inner, inner.replayable
-        self.register_buffer("vectors", vectors_NW * vectors_NW.shape[1] ** 0.5, persistent=False)
+        self.register_buffer("vectors", LENGTH * vectors_NW, persistent=False)
         self.first = nn.Linear(vectors_NW.shape[1], HIDDEN)
         self.second = nn.Linear(HIDDEN, self.config.width, bias=False)
+        nn.init.zeros_(self.second.weight)
 
     def encode(self, asked: Tensor | None) -> Encoded:
         entities, relations = self.inner.encode(asked)
