@@ -58,8 +58,9 @@ def test_torchrun_trains_a_pipeline_once_and_ranks_as_one_process_does(cli, kin)
     assert results[0]["calibration_error"] == pytest.approx(results[1]["calibration_error"])
 
 
-def test_several_devices_start_their_own_processes(cli, kin, tmp_path, monkeypatch):
-    command = f"train-mokgr {QUICK} --noise 0 --data"
+@pytest.mark.parametrize("flags", [QUICK, "--gpus 0 --epochs 0.3"])
+def test_several_devices_start_their_own_processes(cli, kin, tmp_path, monkeypatch, flags):
+    command = f"train-mokgr {flags} --noise 0 --data"
     alone, choose = Cli(tmp_path / "alone")(command, kin), Runtime.choose
     monkeypatch.setattr(Runtime, "choose", lambda **given: replace(choose(**given), processes=2))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -92,15 +92,23 @@ def test_a_graph_of_a_few_triples_has_a_finite_loss(train):
 
 
 def test_training_learns_what_statistics_cannot_tell(cli):
-    """Each shop sells the product of its own region. No edge joins the two sides until it does."""
-    facts = [(f"shop{i}", f"in{i % 8}", f"town{i}") for i in range(240)]
-    facts += [(f"shop{i}", "near", f"hall{i}") for i in range(240)]
-    facts += [(f"product{i}", f"from{i % 8}", f"farm{i}") for i in range(240)]
-    sold = [(f"shop{i}", "sells", f"product{(i + 8 * k) % 240}") for i in range(240) for k in (0,)]
-    folder = write_splits(Path("shops"), train=facts + sold[60:], valid=sold[:60], test=[])
-    trained = cli("train-mokgr --gpus 0 --epochs 3 --data", folder)
-    assert trained["valid_mrr"] > trained["start_mrr"] + 0.02
+    """A shop of region k sells a product of region k. Only their relations' names say so."""
+    facts = [(f"shop{i}", f"in{i % 4}", f"town{i}") for i in range(200)]
+    facts += [(f"product{i}", f"from{i % 4}", f"farm{i}") for i in range(40)]
+    sold = [(f"shop{i}", "sells", f"product{i % 40}") for i in range(200)]
+    folder = write_splits(Path("shops"), train=facts + sold[40:], valid=sold[:40], test=[])
+    trained = cli("train-mokgr --gpus 0 --epochs 3 --lr 0.01 --data", folder)
+    assert trained["valid_mrr"] > 1.3 * trained["start_mrr"]
     assert not trained["kept_start"]
+
+
+def test_more_layers_keep_the_pretrained_models_answers(cli, kin):
+    trained = cli("train-mokgr --gpus 0 --start pretrained --max-length 6 --epochs 0 --data", kin)
+    assert read_tensors(Path(trained["path"], WEIGHTS))["shape"][1] == 6
+    assert cli("eval --data kin --model mokgr")["mrr"] > 0.85
+    assert "--max-length 4, not 3" in cli.fails(
+        f"{TRAIN} --start pretrained --max-length 3 --data kin"
+    )
 
 
 def test_the_start_is_kept_if_training_spoils_it(cli, kin):
