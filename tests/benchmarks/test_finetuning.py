@@ -19,10 +19,20 @@ def trained(cli, data, flags="", env=None):
 
 
 @pytest.mark.parametrize(
-    "data", ["nell23k", "fb15k237@0.1", "fb15k237@0.2", "fb237-v1", "nell-v2", "ingram/nl-100"]
+    "data",
+    [
+        "nell23k",
+        "fb15k237@0.1",
+        "fb15k237@0.2",
+        "fb237-v1",
+        "nell-v2",
+        "ingram/nl-100",
+        "ingram/nl-50",
+        "hetionet-treats",
+    ],
 )
 def test_a_fifth_of_the_releases_time(benchmark, record, cli, release, tmp_path, data):
-    data = FOLDERS / data if "/" in data else data
+    data = FOLDERS / data if (FOLDERS / data).is_dir() else data
     for workspace, env in (("theirs", release), (cli.workspace, None)):  # prepare, and compile
         measured(Cli(tmp_path / workspace), "train-mokgr --epochs 1e-3 --data", data, env=env)
     theirs = trained(Cli(tmp_path / "theirs"), data, "--validations 1", release)

@@ -24,11 +24,13 @@ def ratios(ours, theirs):
     return {key: ours[key] / theirs[key] for key in ours if key in theirs}
 
 
-def run_through(workspace, folder, minutes, sample, env=None):
-    """Train by default for a time, and rank a sample of the test triples."""
-    cli = Cli(workspace)
+def run_through(workspace, folder, minutes, sample, env=None, start="scratch"):
+    """Train for a time, and rank a sample of the test triples. The release has no --start."""
+    cli, start = Cli(workspace), "" if env else f"--start {start}"
     measured(cli, "prep --name graph", folder, env=env)
-    trained, cost = measured(cli, f"train-mokgr --data graph --max-minutes {minutes}", env=env)
+    trained, cost = measured(
+        cli, f"train-mokgr --data graph --max-minutes {minutes} {start}", env=env
+    )
     ranked, ranking = measured(cli, f"eval --data graph --model mokgr --sample {sample}", env=env)
     return {
         "trained": trained["train_queries_per_s"],
@@ -106,6 +108,17 @@ def test_a_graph_of_wikikg2s_size_and_a_first_answer(benchmark, record, tmp_path
     assert huge["mrr"] >= huge["counting"]
 
 
+def test_human_genes_from_the_pretrained_model(benchmark, record, tmp_path):
+    """It reads the graph's types."""
+    given = tmp_path / "genes", SHARED / "folders" / "human-genes", 1.5, 2000, None, "pretrained"
+    genes = benchmark.pedantic(run_through, given, rounds=1)
+    ask = "predict --data graph --head gene:7157 --relation involved_in"
+    for answer in ("first answer", "again"):
+        genes[answer] = measured(Cli(tmp_path / "genes"), ask)[1]["seconds"]
+    record(ours=genes)
+    assert genes["mrr"] > 2 * genes["counting"]
+
+
 def test_a_quarter_of_yago(benchmark, record, release, tmp_path):
     given = SHARED / "folders" / "yago3-10-quarter", 1, 2000
     ours = benchmark.pedantic(run_through, (tmp_path / "ours", *given), rounds=1)
@@ -120,7 +133,9 @@ def test_what_pagerank_saves(benchmark, record, cli, data):
     cli("prep --name graph", SHARED / "folders" / data)
 
     def tried(flags):
-        trained = cli(f"train-mokgr --data graph --max-minutes 1 --no-fallback {flags}")
+        trained = cli(
+            f"train-mokgr --data graph --start scratch --max-minutes 1 --no-fallback {flags}"
+        )
         ranked = cli("eval --data graph --model mokgr --split valid --no-filter-test --sample 1000")
         return {"trained": trained["train_queries_per_s"], "valid_mrr": ranked["mrr"]}
 
@@ -130,10 +145,12 @@ def test_what_pagerank_saves(benchmark, record, cli, data):
 
 
 def test_a_graph_of_yagos_size(benchmark, record, tmp_path):
-    """On a GPU, the default's training rate, the time to rank 10,000 triples, and its memory."""
+    """On a GPU, the training rate from scratch, the time to rank 10,000 triples, and its memory."""
     cli, gpu = Cli(tmp_path / "ours"), torch.cuda.is_available()
     cli("prep --name graph", yago_like(tmp_path / "yago"))
-    trained = benchmark.pedantic(cli, ["train-mokgr --data graph --max-minutes 1"], rounds=1)
+    trained = benchmark.pedantic(
+        cli, ["train-mokgr --data graph --start scratch --max-minutes 1"], rounds=1
+    )
     ranked = cli("eval --data graph --model mokgr")
     figures = {"trained": trained["train_queries_per_s"], "ranked": ranked["queries_per_s"]}
     record(ours=figures | ({"gpu_gb": torch.cuda.max_memory_allocated() / 1e9} if gpu else {}))

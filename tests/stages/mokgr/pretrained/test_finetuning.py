@@ -231,3 +231,13 @@ def test_a_released_model_can_be_a_start(cli, release):
     earlier = cli(f"{VALID} kin --model mokgr")["mrr"]
     updated = cli("train-mokgr --gpus 0 --data kin --start mokgr --name next")
     assert updated["start_mrr"] == pytest.approx(earlier, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--edge-budget 0", "--dropout 0.2 --top-lengths 3", "--no-filtered-loss --max-memory 9"],
+)
+def test_options_that_no_weight_depends_on_apply_to_the_start(cli, kin, flags):
+    trained = cli(f"{TRAIN} {flags} --data", kin)
+    assert trained["start_mrr"] > 0.8
+    assert cli(f"{VALID} kin --model mokgr")["mrr"] == pytest.approx(trained["valid_mrr"])
