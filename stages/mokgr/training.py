@@ -10,6 +10,7 @@ from loguru import logger
 from kgrctl.dataset import Dataset
 from kgrctl.errors import UserError
 from kgrctl.inference.seen import seen_by
+from kgrctl.ranking import rank
 from kgrctl.scoring import WEIGHTS, Card, read_tensors
 from kgrctl.stage import Job, Values
 from kgrctl.store import Artifact
@@ -19,14 +20,16 @@ from .config import MokgrConfig
 from .inheriting import inherit
 from .model import BY_RELATION
 from .pretrained import SHIPPED
-from .pretrained.attributes import Attributes, features_for
+from .pretrained.attributes import FOR_NEWCOMERS, Attributes, features_for
 from .pretrained.deepening import deepened
 from .pretrained.finetuning import FineTuning
 from .pretrained.model import Pretrained
+from .pretrained.scorer import PretrainedScorer
 from .starts import PRETRAINING
 from .stored import weights_of
 from .task import MokgrTask
 
+TRIAL = 2000  # validation queries that decide which links are kept
 FAINT = 0.05  # a new relation starts so, or its random vectors would disturb all other answers
 
 
@@ -47,12 +50,33 @@ def train(job: Job[MokgrConfig]) -> Values:
 def _fine_tuning(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None) -> Task:
     config, card = job.config, Card([], features_for(job.config, dataset))
     weights = weights_of(start) if start else read_tensors(SHIPPED / WEIGHTS)
-    if start and start.stage not in PRETRAINING:
+    updating = start is not None and start.stage not in PRETRAINING
+    if start and updating:
         card = Card.read(start)
     attributes = Attributes(dataset, card.features, job.inputs.get("vectors"))
+    if config.text and not updating:
+        model = Pretrained.of(weights, job.runtime.kernels).to(dataset.device)
+        attributes = _with_helpful_links(attributes, model, job.runtime.memory(config.max_memory))
     known = card.places(attributes.linked), attributes
     model = Pretrained.of(deepened(weights, config.max_length), job.runtime.kernels, config, *known)
     return FineTuning(config, model, attributes, job.runtime)
+
+
+def _with_helpful_links(every: Attributes, model: Pretrained, memory: float) -> Attributes:
+    """Links take the place of facts in a query's budgets, so they must show that they help."""
+    few, sample = (
+        replace(every, features=[*every.features, FOR_NEWCOMERS]),
+        every.plain.shuffled_valid()[:TRIAL],
+    )
+    with_few, with_every = (
+        rank(PretrainedScorer(model, x, memory), sample, x.plain.fitting_answers).metrics()["mrr"]
+        for x in (few, every)
+    )
+    kept = "all are kept" if with_every > with_few else "only entities with no fact keep theirs"
+    logger.info(
+        "Links by text take valid MRR from {:.3f} to {:.3f}, so {}", with_few, with_every, kept
+    )
+    return every if with_every > with_few else few
 
 
 def _from_scratch(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None) -> Task:

@@ -7,7 +7,7 @@ they do any relation. Numbers, and the text's vectors, also have terms of their 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -28,6 +28,7 @@ MOST_TYPES, MOST_NUMBERS, FEWEST = (
     5,
 )  # the commonest are read, if so many entities have them
 TEXT, TYPE, NUMBER = "text", "type:", "number:"  # as a card's features
+FOR_NEWCOMERS = "links only from entities with no fact"  # likewise
 
 
 def features_for(config: MokgrConfig, dataset: Dataset) -> list[str]:
@@ -62,7 +63,7 @@ class Attributes:
     def linked(self) -> Dataset:
         """The dataset with its links. Its own relations come first."""
         names = [*KINDS * (TEXT in self.features), *(f"(is a {x})" for x in self._named(TYPE))]
-        key = digest([names, self.vectors and self.vectors.id])
+        key = digest([self.features, self.vectors and self.vectors.id])
         return self.plain.with_links(names, self._links, key) if names else self.plain
 
     @cached_property
@@ -73,17 +74,33 @@ class Attributes:
     def text(self) -> Text | None:
         return Text(self.vectors, self.plain) if self.vectors else None
 
+    @cached_property
+    def _text_links(self) -> Tensor:
+        return self.text.links if self.text else torch.empty(0, 3, dtype=torch.int64)
+
+    def links(self, facts: Tensor) -> Tensor:
+        """Those that go with some of the dataset's triples. Their relations count from 0."""
+        links = self._text_links
+        if FOR_NEWCOMERS in self.features:
+            degree = torch.bincount(facts[:, ::2].flatten(), minlength=self.plain.entities).cpu()
+            links = links[degree[links[:, 0]] == 0]
+        return torch.cat([links, self._type_links]).to(facts.device)
+
     def _links(self, dataset: Dataset) -> Tensor:
-        text = self.text if dataset is self.plain else self.vectors and Text(self.vectors, dataset)
-        found = [text.links] if text else []
-        if types := self._named(TYPE):
-            first = len(KINDS) * (TEXT in self.features)
-            place = {name: first + i for i, name in enumerate(types)}
-            pairs = dataset.entity_types.to_frame().with_row_index().drop_nulls().explode("types")
-            kind = pl.col("types").replace_strict(place, default=None, return_dtype=pl.Int64)
-            rows = pairs.select("index", kind, again="index").drop_nulls().cast(pl.Int64)
-            found.append(torch.tensor(rows.to_numpy()).view(-1, 3))
-        return torch.cat(found)
+        return (self if dataset is self.plain else replace(self, plain=dataset)).links(
+            dataset.train
+        )
+
+    @cached_property
+    def _type_links(self) -> Tensor:
+        if not (types := self._named(TYPE)):
+            return self._text_links[:0]
+        first = len(KINDS) * (TEXT in self.features)
+        place = {name: first + i for i, name in enumerate(types)}
+        pairs = self.plain.entity_types.to_frame().with_row_index().drop_nulls().explode("types")
+        kind = pl.col("types").replace_strict(place, default=None, return_dtype=pl.Int64)
+        rows = pairs.select("index", kind, again="index").drop_nulls().cast(pl.Int64)
+        return torch.tensor(rows.to_numpy()).view(-1, 3)
 
     def widened(self, rows: Tensor) -> Tensor:
         """Queries or directed triples of the plain dataset, as the linked one numbers them."""

@@ -46,7 +46,7 @@ class FineTuning(EpisodeTask):
         self, config: MokgrConfig, model: Pretrained, attributes: Attributes, runtime: Runtime
     ) -> None:
         super().__init__(model, attributes, runtime)
-        dataset, self.links = self.dataset, attributes.linked.train[len(self.dataset.train) :]
+        dataset = self.dataset
         self.config, self.muon, self.examples = config, config.muon, 2 * len(dataset.train)
         self.scoring_cost += (
             len(attributes.linked.profiles) / PROFILES_PER_QUERY[runtime.device.type]
@@ -91,8 +91,9 @@ class FineTuning(EpisodeTask):
         config, whole, held = self.config, self.attributes.linked, self._held_out(fold)
         facts, asked = self.dataset.train[~held], self.dataset.train[held]
         degree = torch.bincount(facts[:, ::2].flatten(), minlength=whole.entities)
-        rest = replace(whole, train=torch.cat([facts, self.links]), valid=asked, artifact=None)
-        del facts
+        links = self.attributes.links(facts) + facts.new_tensor([0, self.dataset.relations, 0])
+        rest = replace(whole, train=torch.cat([facts, links]), valid=asked, artifact=None)
+        del facts, links
         asked = rest.shuffled_valid()
         if config.skip_isolated is not False:
             asked = _thinned(asked, (degree[asked[:, ::2]] == 0).any(1), self.alone)

@@ -196,3 +196,19 @@ def test_numbers_count_by_rank_and_a_missing_one_adds_nothing(cli):
     )
     assert own[0].tolist() == pytest.approx([-2 / 3, 0, 0, 2 / 3, 0])
     assert sign.tolist() == [[-1, 0, 0, 1, 0], [0] * 5]
+
+
+@pytest.mark.usefixtures("word_counts")
+def test_links_that_do_not_help_are_kept_only_for_entities_with_no_fact(cli, kin):
+    """Names such as man-7 say nothing of who is kin to whom."""
+    save("nodes.csv", "id,name\nman-999,man 999\n")
+    cli("prep --nodes nodes.csv", kin)
+    assert cli(f"{TRAIN} kin --text --epochs 0.2")["valid_mrr"] > 0.95
+    ask = "predict --data kin --relation father_of --explain --include-known --paths 9 --head"
+    old, new = (
+        [p["facts"] for x in cli(ask, who)["answers"] for p in x["paths"]]
+        for who in ("man-1", "man-999")
+    )
+    assert old[0] == [True] * len(old[0])
+    assert new
+    assert not any(facts[0] for facts in new)
