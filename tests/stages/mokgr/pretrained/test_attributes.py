@@ -201,7 +201,7 @@ def test_numbers_count_by_rank_and_a_missing_one_adds_nothing(cli):
 @pytest.mark.usefixtures("word_counts")
 def test_links_that_do_not_help_are_kept_only_for_entities_with_no_fact(cli, kin):
     """Names such as man-7 say nothing of who is kin to whom."""
-    save("nodes.csv", "id,name\nman-999,man 999\n")
+    save("nodes.csv", "id,name\nman-1,man 1\nman-999,man 999\n")
     cli("prep --nodes nodes.csv", kin)
     assert cli(f"{TRAIN} kin --text --epochs 0.2")["valid_mrr"] > 0.95
     ask = "predict --data kin --relation father_of --explain --include-known --paths 9 --head"
