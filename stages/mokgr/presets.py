@@ -68,7 +68,9 @@ def preset(given: Values, data: Counts, device: str) -> Values:
 def usual_start(given: Values, data: Counts, device: str) -> str:
     if given.get("preset") == "paper" or needs_scratch(given, data.get("inputs", {})):
         return "scratch"
-    better_so = data.get("benchmark") in TABLES["from_scratch"][device]
+    benchmark = data.get("benchmark")
+    tuned = device in TABLES["benchmark"].get(benchmark, {})
+    better_so = tuned and benchmark not in TABLES["better_pretrained"][device]
     return "scratch" if better_so and not any(map(given.get, ATTRIBUTES)) else "pretrained"
 
 

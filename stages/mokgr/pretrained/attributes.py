@@ -74,6 +74,11 @@ class Attributes:
     def text(self) -> Text | None:
         return Text(self.vectors, self.plain) if self.vectors else None
 
+    @property
+    def text_helps(self) -> bool:
+        """If not, it serves only to link the entities that have no fact."""
+        return FOR_NEWCOMERS not in self.features
+
     @cached_property
     def _text_links(self) -> Tensor:
         return self.text.links if self.text else torch.empty(0, 3, dtype=torch.int64)
@@ -81,7 +86,7 @@ class Attributes:
     def links(self, facts: Tensor) -> Tensor:
         """Those that go with some of the dataset's triples. Their relations count from 0."""
         links = self._text_links
-        if FOR_NEWCOMERS in self.features:
+        if not self.text_helps:
             degree = torch.bincount(facts[:, ::2].flatten(), minlength=self.plain.entities).cpu()
             links = links[degree[links[:, 0]] == 0]
         return torch.cat([links, self._type_links]).to(facts.device)

@@ -91,7 +91,7 @@ class Pretrained(Propagation):
     ) -> Self:
         """With `rows`, as from `Card.places`, it has learnt vectors for a graph's relations."""
         numbers, basis = attributes and attributes.numbers, weights.get("words.basis")
-        if basis is None and attributes and attributes.text:
+        if basis is None and attributes and attributes.text and attributes.text_helps:
             basis = components(attributes.text)
         sizes = len(rows or ()), numbers.attributes if numbers else 0
         with torch.random.fork_rng(devices=[]):

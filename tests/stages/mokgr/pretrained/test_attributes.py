@@ -52,7 +52,7 @@ def shelf_mrr(cli, model):
 @pytest.mark.usefixtures("library")
 def test_text_tells_what_edges_cannot(cli):
     assert "vectors" in cli(f"{TRAIN} books --text --epochs 0.5")["upstream"]
-    cli("pretrain-gnn --gpus 0 --data books --text --epochs 15 --no-fallback")
+    cli("pretrain-gnn --gpus 0 --data books --text --epochs 20 --lr 0.004 --no-fallback")
     assert min(shelf_mrr(cli, "mokgr"), shelf_mrr(cli, "gnn")) > 0.9
     assert shelf_mrr(cli, "pretrained") < 0.65
     cli("blend --data books --model mokgr,gnn")

@@ -172,6 +172,12 @@ def test_the_options_choose_the_start(given, start):
     assert MokgrConfig.of(preset(given, dataset_counts(), "cpu") | given).start == start
 
 
+def test_a_benchmark_keeps_its_settings_unless_it_reads_text():
+    data = dataset_counts(benchmark="wn18rr")
+    starts = [MokgrConfig.of(preset(x, data, "cpu") | x).start for x in ({}, {"text": True})]
+    assert starts == ["scratch", "pretrained"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
