@@ -29,6 +29,11 @@ WORTH_KEEPING = 5000  # triples, from which what is counted in them is stored to
 Index = TypeVar("Index")
 
 
+@dataclass(frozen=True)
+class _Table:
+    rows: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Stored triples by split. Only `train` is ever in the graph."""
@@ -211,6 +216,10 @@ class Dataset:
             part = "" if fold is None else f"-less-{fold}"
             split._counts[key] = split._indexed(kind, build, part=part, least=WORTH_KEEPING)
         return split._counts[key]
+
+    def kept(self, key: str, build: Callable[[], Tensor]) -> Tensor:
+        """A CPU tensor that follows from the dataset and the key. A large graph's is stored."""
+        return self.on_cpu._indexed(_Table, lambda: _Table(build()), part=f"+{key}").rows
 
     @cached_property
     def _counts(self) -> dict[object, Any]:

@@ -28,5 +28,7 @@ def map_arrays(path: Path) -> dict[str, NDArray]:
     with h5py.File(path, "r", locking=False) as file:
         return {
             name: np.memmap(path, array.dtype, "c", array.id.get_offset(), array.shape)
+            if array.size
+            else array[...]
             for name, array in file.items()
         }

@@ -10,7 +10,7 @@ from kgrctl.dataset import Dataset
 from ..layers import dropout
 from .backbone import Backbone, Encoded
 
-HIDDEN, LENGTH = 256, 2  # longer vectors would not bear the backbones' learning rates
+HIDDEN, LENGTH = 256, 2  # longer vectors validated worse
 
 
 class WithText(Backbone):

@@ -98,10 +98,13 @@ class Attributes:
 
     @cached_property
     def _type_links(self) -> Tensor:
-        if not (types := self._named(TYPE)):
+        if not self._named(TYPE):
             return self._text_links[:0]
+        return self.plain.kept(digest(self.features), self._find_type_links)
+
+    def _find_type_links(self) -> Tensor:
         first = len(KINDS) * (TEXT in self.features)
-        place = {name: first + i for i, name in enumerate(types)}
+        place = {name: first + i for i, name in enumerate(self._named(TYPE))}
         pairs = self.plain.entity_types.to_frame().with_row_index().drop_nulls().explode("types")
         kind = pl.col("types").replace_strict(place, default=None, return_dtype=pl.Int64)
         rows = pairs.select("index", kind, again="index").drop_nulls().cast(pl.Int64)

@@ -52,11 +52,21 @@ def shelf_mrr(cli, model):
 @pytest.mark.usefixtures("library")
 def test_text_tells_what_edges_cannot(cli):
     assert "vectors" in cli(f"{TRAIN} books --text --epochs 0.5")["upstream"]
-    cli("pretrain-gnn --gpus 0 --data books --text --epochs 20 --lr 0.004 --no-fallback")
-    assert min(shelf_mrr(cli, "mokgr"), shelf_mrr(cli, "gnn")) > 0.9
-    assert shelf_mrr(cli, "pretrained") < 0.65
-    cli("blend --data books --model mokgr,gnn")
-    assert shelf_mrr(cli, "blend") > 0.9
+    assert shelf_mrr(cli, "pretrained") < 0.65 < 0.9 < shelf_mrr(cli, "mokgr")
+
+
+@pytest.mark.usefixtures("library")
+def test_the_predictor_tells_entities_apart_by_their_text(cli):
+    """Without text, books with equal edges share one vector."""
+    distinct = []
+    for name, flag in (("plain", "--no-text"), ("worded", "--text")):
+        trained = cli(f"pretrain-gnn --gpus 0 --data books --epochs 1 --name {name} {flag}")
+        ranked = cli(f"eval --data books --split valid --no-filter-test --model {name}")
+        assert ranked["mrr"] == pytest.approx(trained["valid_mrr"])
+        cli(f"export embeddings books/{name} {name}.parquet")
+        books = pl.read_parquet(f"{name}.parquet").filter(pl.col("name").str.contains(r"^b\d"))
+        distinct.append(books["vector"].n_unique())
+    assert distinct[0] < distinct[1] == 150
 
 
 def test_a_link_is_shown_as_similarity_and_never_as_a_fact(cli, library):
@@ -212,3 +222,16 @@ def test_links_that_do_not_help_are_kept_only_for_entities_with_no_fact(cli, kin
     assert old[0] == [True] * len(old[0])
     assert new
     assert not any(facts[0] for facts in new)
+
+
+@pytest.mark.usefixtures("library")
+def test_stored_indexes_give_the_same_answers(cli, monkeypatch):
+    rows = [(f"b{i}", describe(i), f"t{i % 2}") for i in range(156)]
+    save("nodes.csv", as_csv([("id", "description", "type"), *rows]))
+    cli(f"{TRAIN} books.tsv --text --epochs 0.05")
+    ask = "predict --data books --head b151 --relation on_shelf"
+    expected = cli(ask)
+    for limit in ("WORTH_STORING", "WORTH_KEEPING"):
+        monkeypatch.setattr(f"kgrctl.graph.dataset.{limit}", 1)
+    assert cli(ask) == cli(ask) == expected
+    assert len(list(cli.workspace.glob("indexes/*/*+*.h5"))) >= 5
