@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .adjacency import Graph, invert, offsets
+from .grouped import first_of_each
 from .padding import ranges
 from .profiles import Classes
 
@@ -112,9 +113,7 @@ class Types:
             return torch.ones(len(sizes), dtype=torch.bool)
         own = self.type[entry]
         rate = torch.bincount(own, holders[owner], len(sizes)) / (sizes + 1)
-        order = rate[own].argsort(descending=True, stable=True)
-        order = order[owner[order].argsort(stable=True)]
-        best = order[owner[order].diff(prepend=owner.new_full((1,), -1)) > 0]
+        best = first_of_each(owner, rate[own], 1)
         counts = torch.bincount(own[best], holders[owner[best]], len(sizes))
 
         total = float(counts.sum())

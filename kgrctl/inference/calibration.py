@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 CANDIDATES = 10  # of each validation query, to fit on
+HOPELESS = -1e3  # the odds that stand in for a candidate that a query lacks
 BINS = 10  # for the calibration error
 
 

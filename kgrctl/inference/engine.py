@@ -11,11 +11,12 @@ from torch import Tensor
 
 from ..graph.adjacency import Answers
 from ..graph.dataset import Dataset
+from ..graph.grouped import first_of_each
 from ..graph.types import Types
 from ..pipeline.progress import bar
 from .batches import asking, distinct_queries, in_batches
 from .calibration import odds
-from .scores import Scores, first_of_each
+from .scores import Scores
 from .scoring import Scorer
 
 

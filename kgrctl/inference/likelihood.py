@@ -22,10 +22,10 @@ from torch import Tensor
 
 from ..graph.adjacency import reverse
 from ..graph.dataset import Dataset
-from .calibration import CANDIDATES, Curve, Guesses
+from ..graph.grouped import place_in_query
+from .calibration import CANDIDATES, HOPELESS, Curve, Guesses
 from .engine import Engine, Found
 from .gaps import MISSING_PER_VALID, Gaps, incompleteness, spread_sample
-from .scores import place_in_query
 
 ANSWERS = 20  # of each query, to fit on
 MOST_QUERIES = 4000  # without a validation answer; and again, of answers asked from their other end
@@ -167,7 +167,7 @@ def _guesses(found: Found, true: Tensor, queries: int) -> Guesses:
     """The best answers of the first queries. One that has too few is filled with hopeless ones."""
     place = place_in_query(found.query)
     wanted = (found.query < queries) & (place < CANDIDATES)
-    odds = torch.full((queries, CANDIDATES), -1e3, dtype=torch.float64)
+    odds = torch.full((queries, CANDIDATES), HOPELESS, dtype=torch.float64)
     correct, cells = odds > 0, (found.query[wanted], place[wanted])
     odds[cells], correct[cells] = found.odds[wanted], true[wanted]
     return Guesses(odds, correct)

@@ -22,14 +22,13 @@ from ..graph.types import Types
 from ..training import collectives
 from . import likelihood
 from .batches import asking, distinct_queries, in_batches
-from .calibration import Curve, Guesses, odds
+from .calibration import HOPELESS, Curve, Guesses, odds
 from .engine import Engine
 from .scores import Scores
 from .scoring import Scorer
 
 RANKS, RELIABILITY = "ranks.arrow", "reliability.arrow"  # the files of an evaluation
 CALIBRATION_SAMPLE = 10_000
-HOPELESS = -1e3  # the odds for a query that types leave without a candidate
 
 
 @dataclass(frozen=True)

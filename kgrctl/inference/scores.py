@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..graph.adjacency import locate, sorted_distinct
 from ..graph.frontier import Nodes
+from ..graph.grouped import first_of_each
 from ..graph.padding import ranges
 from ..graph.profiles import Classes
 from ..graph.types import Types
@@ -253,18 +254,6 @@ def weighted_sum(parts: Sequence[Scores], weights: Sequence[Tensor]) -> Scores:
     found = SparseScores(finest, background, *listed)
     found.finite &= all(part.finite for part in sparse)
     return found
-
-
-def first_of_each(query: Tensor, merit: Tensor, k: int) -> Tensor:
-    """The places of each query's k best entries, grouped by query and best first."""
-    order = merit.argsort(descending=True, stable=True)
-    order = order[query[order].argsort(stable=True)]
-    return order[place_in_query(query[order]) < k]
-
-
-def place_in_query(query: Tensor) -> Tensor:
-    """For entries that are grouped by ascending query, how many of its own precede each."""
-    return torch.arange(len(query), device=query.device) - torch.searchsorted(query, query)
 
 
 def _spread_out(classes: Classes, background: Tensor, entity: Tensor, score: Tensor) -> Tensor:

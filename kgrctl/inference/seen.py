@@ -16,7 +16,7 @@ def seen_by(model: Artifact, dataset: Dataset, triples: Tensor) -> Tensor:
     others = {each.graph: each for each in datasets if each.graph != own}
     seen = torch.zeros(len(triples), dtype=torch.bool)
     for other in others.values():
-        trained, named = Dataset.load(other, torch.device("cpu")), dataset.named(triples)
+        trained, named = Dataset.load(other.verified(), torch.device("cpu")), dataset.named(triples)
         met = named.with_row_index().join(
             trained.named(trained.train), on=named.columns, how="semi"
         )

@@ -9,7 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ..inference.scores import first_of_each, place_in_query
+from ..graph.grouped import first_of_each, place_in_query
 from .encoding import optional
 
 KINDS = (

@@ -11,12 +11,12 @@ from torch import Tensor
 from kgrctl.dataset import Dataset
 from kgrctl.errors import UserError
 from kgrctl.graph.adjacency import Answers
+from kgrctl.graph.grouped import place_in_query
 from kgrctl.inference import likelihood
 from kgrctl.inference.batches import in_batches
 from kgrctl.inference.counting import backed
 from kgrctl.inference.engine import Engine
 from kgrctl.inference.fallback import compare_with_counting
-from kgrctl.inference.scores import place_in_query
 from kgrctl.pipeline.progress import bar
 from kgrctl.ranking import CALIBRATION_SAMPLE, Ranks, rank
 from kgrctl.scoring import WEIGHTS, Card, Scorer, Scores, write_curve, write_tensors

@@ -16,6 +16,7 @@ from torch import Tensor
 from ...errors import UserError
 from ...graph.attributes import typing
 from ...graph.dataset import Dataset
+from ...graph.grouped import place_in_query
 from ...graph.vocabulary import Extended, Vocabulary
 from ...pipeline.references import Data
 from ...pipeline.stage import graphs_of, is_portable
@@ -24,7 +25,6 @@ from ...store import Artifact
 from .. import likelihood
 from ..engine import Engine
 from ..gaps import Gaps, incompleteness
-from ..scores import place_in_query
 from ..scoring import explains, load_scorer, read_curve
 from . import explaining
 from .newcomers import Given, extended
@@ -160,7 +160,7 @@ class Model:
         top, paths = count("top", top), count("paths", paths)
         subject, relation = directed(queries, self.entities, self.relations)
         backwards = relation >= self.dataset.relations
-        if refused := self.impossible(queries):
+        if refused := self._refusals(subject, relation):
             logger.warning(
                 "{}{}", refused[0], f" So for {len(refused) - 1} more." * (len(refused) > 1)
             )
@@ -183,7 +183,11 @@ class Model:
 
     def impossible(self, queries: pl.DataFrame) -> list[str]:
         """A sentence for each query that gets no new answer, because of its subject's types."""
-        subject, relation = directed(queries, self.entities, self.relations)
+        if not self.engine.types:
+            return []
+        return self._refusals(*directed(queries, self.entities, self.relations))
+
+    def _refusals(self, subject: Tensor, relation: Tensor) -> list[str]:
         if not (refused := ~self.engine.may_ask(subject, relation)).any():
             return []
         types, kinds = self.dataset.entity_types, self.dataset.relations

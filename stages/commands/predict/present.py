@@ -82,7 +82,7 @@ def _notes(model: Model, found: pl.DataFrame) -> Iterator[str]:
         yield f"A known fact is judged as if it were missing: with its own edge hidden{learnt}."
     if "paths" in found.columns:
         yield "A percentage is a path's share of the evidence that was found for its answer."
-        if not all(all(path["facts"]) for row in _rows(found) for path in row["paths"]):
+        if not all(all(path["facts"]) for paths in found["paths"].to_list() for path in paths):
             yield "A wavy arrow is not a fact: it joins two entities whose texts are alike."
         if not found["carried_score"].all():
             yield "The paths are supporting evidence. They did not produce the scores."
