@@ -48,11 +48,10 @@ def train(job: Job[MokgrConfig]) -> Values:
 
 
 def _fine_tuning(job: Job[MokgrConfig], dataset: Dataset, start: Artifact | None) -> Task:
-    config, card = job.config, Card([], features_for(job.config, dataset))
+    config = job.config
     weights = weights_of(start) if start else read_tensors(SHIPPED / WEIGHTS)
     updating = start is not None and start.stage not in PRETRAINING
-    if start and updating:
-        card = Card.read(start)
+    card = Card.read(start) if start and updating else Card([], features_for(config, dataset))
     attributes = Attributes(dataset, card.features, job.inputs.get("vectors"))
     if config.text and not updating:
         model = Pretrained.of(weights, job.runtime.kernels).to(dataset.device)

@@ -6,8 +6,10 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import torch
@@ -16,6 +18,7 @@ from typer.testing import CliRunner
 from kgrctl.cli import build
 from kgrctl.dataset import Dataset
 from kgrctl.store.arrays import read_arrays
+from kgrctl.training import loop
 from kgrctl_stages.mokgr.presets import TABLES
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -159,3 +162,18 @@ def measured(cli, *command, env=None):
     result, _, cost = subprocess.check_output(line, text=True, env=env).strip().rpartition("\n")
     figures = zip(("seconds", "peak_gb"), map(float, cost.split()), strict=True)
     return json.loads(result), dict(figures)
+
+
+@contextmanager
+def interrupted_at(step):
+    """Training saves a checkpoint and stops before that step, as on Ctrl-C."""
+    usual = loop._Run.step
+
+    def interrupted(run):
+        if run.state.step == step:
+            run.save()
+            raise KeyboardInterrupt
+        usual(run)
+
+    with patch.object(loop._Run, "step", interrupted):
+        yield

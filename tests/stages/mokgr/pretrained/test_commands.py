@@ -9,6 +9,7 @@ from support import (
     QUICK,
     as_folder,
     graph_of,
+    interrupted_at,
     random_dataset,
     weights_of,
     write_splits,
@@ -19,7 +20,6 @@ import kgrctl
 from kgrctl.config import read_toml
 from kgrctl.pipeline.stage import find_stage
 from kgrctl.store.arrays import read_arrays
-from kgrctl.training import loop
 from kgrctl_stages.commands.demo import family_tree
 from kgrctl_stages.mokgr.pretrained import SHIPPED
 
@@ -101,21 +101,14 @@ def test_a_stored_fact_is_explained_without_itself(cli, kin):
         assert all(own not in path["triples"] for path in row["paths"])
 
 
-def test_pretraining_on_two_graphs_resumes_and_serves_a_third(cli, kin, monkeypatch):
+def test_pretraining_on_two_graphs_resumes_and_serves_a_third(cli, kin):
     for seed, name in enumerate("ab"):
         cli("prep", as_folder(Path(name), random_dataset(150, sizes=(1500, 20, 20), seed=seed)))
-    whole, step = cli(f"pretrain-mokgr --data a,b {TINY}"), loop._Run.step
+    whole = cli(f"pretrain-mokgr --data a,b {TINY}")
     assert cli("show a/pretrained-mokgr")["inputs"].keys() == {"data", "data.2"}
     assert not cli(f"pretrain-mokgr --data a {TINY} --epochs 0.0001")["cached"]
 
-    def interrupted(run):
-        if run.state.step == 2:
-            run.save()
-            raise KeyboardInterrupt
-        step(run)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop._Run, "step", interrupted)
+    with interrupted_at(2):
         assert cli.invoke(f"pretrain-mokgr --data a --data b {TINY} --patience 5").exit_code
     resumed = cli(f"pretrain-mokgr --data a,b {TINY} --patience 5")
     assert weights_of(resumed) == weights_of(whole)

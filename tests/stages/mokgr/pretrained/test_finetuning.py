@@ -13,6 +13,7 @@ from support import (
     as_folder,
     dataset_counts,
     dataset_of,
+    interrupted_at,
     named_splits,
     random_dataset,
     weights_of,
@@ -23,7 +24,6 @@ from support import (
 from kgrctl.kernels import View
 from kgrctl.runtime import Runtime
 from kgrctl.scoring import WEIGHTS, read_tensors
-from kgrctl.training import loop
 from kgrctl_stages.commands.demo import family_tree
 from kgrctl_stages.mokgr import MokgrConfig
 from kgrctl_stages.mokgr.presets import preset
@@ -137,18 +137,11 @@ def test_it_serves_every_command(cli, kin):
     assert vectors.group_by("kind").agg(pl.col("vector").n_unique())["vector"].min() > 5
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(cli, kin, monkeypatch):
-    command, step = f"{TRAIN} --epochs 1.5 --validations 3 --batch-size 48 --data", loop._Run.step
+def test_an_interrupted_run_ends_with_the_same_weights(cli, kin):
+    command = f"{TRAIN} --epochs 1.5 --validations 3 --batch-size 48 --data"
     whole = cli(command, kin)
 
-    def interrupted(run):
-        if run.state.step == 4:
-            run.save()
-            raise KeyboardInterrupt
-        step(run)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(loop._Run, "step", interrupted)
+    with interrupted_at(4):
         assert cli.invoke(command, kin, "--patience", 5).exit_code
     resumed = cli(command, kin, "--patience", 5)
     histories = (pl.read_ipc(Path(x["path"], "history.arrow")) for x in (whole, resumed))
